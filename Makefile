@@ -1,0 +1,50 @@
+# The commands that users type. QEMU's meson and ninja do the building.
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+NINJA := flock build/ninja.lock ninja -C build/qemu
+PYTHON := build/venv/bin/python3
+
+.NOTPARALLEL:
+.PHONY: all deps setup demo check check-lint check-c check-functional \
+	bench soak clean distclean
+
+all: build/config.status
+	$(NINJA) qemu-system-x86_64 qemu-img
+	@ln -sf qemu/qemu-system-x86_64 qemu/qemu-img build/
+
+build/config.status: configure scripts/requirements.txt patches \
+		$(wildcard patches/*.patch)
+	@if [ -f $@ ]; then bash $@; else ./configure; fi
+
+deps:
+	@scripts/install-deps.sh
+
+setup: deps all
+
+demo: setup
+	@$(PYTHON) -m tools.demo
+
+check: setup check-lint check-c check-functional
+
+check-lint: build/config.status
+	scripts/lint.sh
+
+check-c: all
+	$(NINJA) dvm-tests
+	build/qemu/pyvenv/bin/meson test -C build/qemu --no-rebuild \
+		--print-errorlogs --suite dvm
+
+check-functional: all
+	$(PYTHON) -m pytest -m 'not soak'
+
+soak: setup
+	$(PYTHON) -m pytest -m soak
+
+bench: setup
+	$(PYTHON) -m bench $(BENCH_ARGS)
+
+clean:
+	$(NINJA) clean
+
+distclean:
+	rm -rf build
