@@ -6,6 +6,7 @@ dvm_tests = []
 
 subdir('dsm')
 subdir('tests/unit')
+subdir('tests/guests/tiny')
 subdir('tests/qtest')
 
 alias_target('dvm-tests', libdsm, dvm_tests)
