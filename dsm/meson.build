@@ -2,7 +2,14 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 dsm_sources = files(
+  'coherence.c',
   'loop.c',
+  'pager/pager.c',
+  'protocol/directory.c',
+  'protocol/hold.c',
+  'protocol/protocol.c',
+  'protocol/table.c',
+  'readahead.c',
 )
 dsm_dependencies = [
   dependency('glib-2.0'),

@@ -26,6 +26,34 @@ G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
 
 typedef uint16_t DsmNode;
 
+/* The same on every node: a region's id, and a page's index in that region. */
+typedef uint64_t DsmPage;
+
+#define DSM_INDEX_BITS 40
+#define DSM_MAX_REGIONS (1u << (64 - DSM_INDEX_BITS))
+
+static inline DsmPage dsm_page(uint32_t region, uint64_t index)
+{
+    return (uint64_t)region << DSM_INDEX_BITS | index;
+}
+
+static inline uint32_t dsm_page_region(DsmPage page)
+{
+    return page >> DSM_INDEX_BITS;
+}
+
+static inline uint64_t dsm_page_index(DsmPage page)
+{
+    return page & ((UINT64_C(1) << DSM_INDEX_BITS) - 1);
+}
+
+/* What a node may do with a page. Each state allows more than the last. */
+typedef enum DsmState {
+    DSM_INVALID,
+    DSM_SHARED,
+    DSM_MODIFIED,
+} DsmState;
+
 /* Order holds within a lane, and not between lanes. */
 typedef enum DsmLane {
     DSM_LANE_REQUEST,
