@@ -14,9 +14,8 @@
 
 #include "dsm/link/address.h"
 #include "dsm/link/key.h"
+#include "dsm/link/link.h"
 #include "dsm/loop.h"
-
-#define DSM_MAX_MESSAGE (64 * 1024)
 
 typedef struct DsmMesh DsmMesh;
 
@@ -92,10 +91,23 @@ bool dsm_mesh_connect(DsmMesh *mesh, DsmNode node, const DsmAddress *address,
 /*
  * Copies a message of at most DSM_MAX_MESSAGE bytes, and writes it out on the
  * calling thread if it can. Never blocks. Does nothing if there is no link to
- * @node, or if that link's state is final. Any thread.
+ * @node, or if that link's state is final. Any thread. @parts are read under
+ * the link's lock, so they must not lie in memory that faults into the DSM.
  */
 void dsm_mesh_send(DsmMesh *mesh, DsmNode node, DsmLane lane,
                    const struct iovec *parts, unsigned count);
+
+/*
+ * The bytes that wait for credit or room. Since sending never refuses, a
+ * sender that has no bound of its own should pause on this. Any thread.
+ */
+size_t dsm_mesh_backlog(DsmMesh *mesh, DsmNode node, DsmLane lane);
+
+/* Breaks the present connection, as a network might. It heals. Any thread. */
+void dsm_mesh_cut(DsmMesh *mesh, DsmNode node);
+
+/* Loses the link soon, and turns the peer away from then on. Any thread. */
+void dsm_mesh_fence(DsmMesh *mesh, DsmNode node);
 
 /*
  * Between these, what the loop's thread sends is gathered into as few writes
@@ -110,7 +122,8 @@ void dsm_mesh_get_stats(DsmMesh *mesh, DsmMeshStats *stats);
 
 /*
  * Stops listening, delivers what was sent, and says goodbye on every link.
- * Returns within @timeout. Any thread but the loop's.
+ * Returns within @timeout. From its start, @link_changed is not called and
+ * new messages are dropped. Any thread but the loop's.
  */
 void dsm_mesh_close(DsmMesh *mesh, int64_t timeout);
 
