@@ -9,12 +9,14 @@ SPDX-License-Identifier: GPL-2.0-or-later
 import argparse
 import contextlib
 import sys
-import traceback
 
 from qemu.qmp import QMPError
 
+from tests.lab import Lab, two_labs
+
 from . import Cluster, Guest, HarnessError, linux
 from .cluster import LINKS
+from .host import run_tool
 from .machine import TIMEOUT
 
 
@@ -32,6 +34,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("--link", choices=LINKS, default="local", help="default: local-peers")
     add("--engine", choices=("tcg", "kvm", "auto"), default="tcg", help="default: tcg")
     add("--plain", action="store_true", help="the engine alone, without DVM")
+    add("--labs", type=int, choices=(1, 2), help="run the nodes in so many labs")
     add("--option", action="append", default=[], help="for -accel dvm on all nodes")
     add("--option0", action="append", default=[], help="the same, on node 0 alone")
     add("--module", action="append", default=[], help="a kernel module to load")
@@ -81,7 +84,14 @@ def main() -> int:
     args = linux(options.nodes, modules=options.module, kernel_options=options.append)
 
     args += qemu_args
-    with Guest(cluster, args, echo=echo, timeout=options.timeout) as guest:
+    with contextlib.ExitStack() as stack:
+        hosts = []
+        if options.labs == 1:
+            hosts = [stack.enter_context(Lab())]
+        elif options.labs == 2:
+            hosts = stack.enter_context(two_labs())
+        guest = Guest(cluster, args, hosts=hosts, echo=echo, timeout=options.timeout)
+        stack.enter_context(guest)
         try:
             status = use(guest, options)
         finally:
@@ -93,7 +103,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except HarnessError as failure:
-        sys.exit("".join(traceback.format_exception_only(failure)))
+    run_tool(main)

@@ -6,14 +6,16 @@ SPDX-License-Identifier: GPL-2.0-or-later
 import contextlib
 import itertools
 import shlex
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NoReturn, Self
 
 Argument = str | Path
 
@@ -30,6 +32,16 @@ def wait_until(done: Callable[[], object], what: str, timeout: float) -> None:
         if time.monotonic() > deadline:
             raise HarnessError(f"waited {timeout:g} s in vain for {what}")
         time.sleep(POLL_SECONDS)
+
+
+def run_tool(main: Callable[[], int]) -> NoReturn:
+    """Runs a command's main(), cleaning up on a signal and reporting a failure."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+    try:
+        sys.exit(main())
+    except HarnessError as error:
+        sys.exit("\n".join([*getattr(error, "__notes__", []), f"error: {error}"]))
 
 
 class Process(ABC):
@@ -111,11 +123,15 @@ class Host(contextlib.ExitStack):
         with socket.create_server((self.address, 0)) as probe:
             return int(probe.getsockname()[1])
 
+    def hand_over(self, end: socket.socket) -> int:
+        """Gives a socket to the next process started here, under this number."""
+        self._child_ends.append(end)
+        return end.fileno()
+
     def channel(self) -> tuple[str, socket.socket]:
         """A -chardev back end for the next QEMU started here, and our end of it."""
         ours, theirs = socket.socketpair()
-        self._child_ends.append(theirs)
-        return f"socket,fd={theirs.fileno()}", self.enter_context(ours)
+        return f"socket,fd={self.hand_over(theirs)}", self.enter_context(ours)
 
     def spawn(self, argv: Sequence[Argument]) -> Process:
         ends, self._child_ends = self._child_ends, []

@@ -25,6 +25,8 @@ from .serial import Serial
 #: Seconds for anything that takes a few on a quiet machine.
 TIMEOUT = 120.0
 
+LAST_WORDS_SECONDS = 0.1
+
 KERNEL_TROUBLE = re.compile(
     r"\[ cut here \]|WARNING: (CPU|at)|\bBUG\b|Oops|Kernel panic|Call Trace:"
     r"|detected (expedited )?stall|blocked for more than|failed to report alive"
@@ -154,17 +156,25 @@ class Machine:
             time.sleep(self.host.slowness)
             raise HarnessError(f"the guest's kernel reported '{trouble[0]}'")
 
+    def check(self) -> None:
+        """Fails if QEMU has exited or the guest's kernel has complained."""
+        self._check_kernel()
+        if (status := self.processes[0].status()) is not None:
+            raise HarnessError(f"QEMU exited with status {status}")
+
     def wait(
         self, done: Callable[[], object], what: str, timeout: float | None = None
     ) -> None:
         def done_or_failed() -> object:
-            status = self.processes[0].status()
-            if done():
+            try:
+                self.check()
+            except HarnessError:
+                # What was sent just before the end may still be on its way.
+                time.sleep(LAST_WORDS_SECONDS)
+                if not done():
+                    raise
                 return True
-            if status is not None:
-                raise HarnessError(f"QEMU exited with status {status} before {what}")
-            self._check_kernel()
-            return False
+            return done()
 
         wait_until(done_or_failed, what, timeout or self.timeout)
 

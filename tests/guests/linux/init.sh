@@ -12,5 +12,5 @@ exec <> /dev/ttyS1 >&0 2>&0
 stty raw -echo 115200
 echo shell-is-ready
 
-# Through a pipe, the shell prints no prompts and edits no lines.
-cat | sh
+# Reading the port as a script, the shell prints no prompts and edits no lines.
+exec sh /dev/ttyS1
