@@ -73,8 +73,8 @@ def main() -> int:
         nodes=options.nodes,
         link=options.link,
         engine=options.engine,
-        options=options.option,
-        node0_options=options.option0,
+        options=tuple(options.option),
+        node0_options=tuple(options.option0),
         plain=options.plain,
     )
     echo = None

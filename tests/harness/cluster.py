@@ -33,9 +33,9 @@ class Cluster:
     link: str = "local"
     engine: str = "tcg"
     #: More options of -accel dvm, for every node that the harness starts.
-    options: Sequence[str] = ()
+    options: tuple[str, ...] = ()
     #: The same, for node 0 alone.
-    node0_options: Sequence[str] = ()
+    node0_options: tuple[str, ...] = ()
     #: No DVM, only its engine: the baseline.
     plain: bool = False
 
