@@ -10,13 +10,12 @@
 #define DFR_CLUSTER 0x0fffffff
 #define BROADCAST 0xffffffff
 #define SPARE_APIC_ID 0x80
+#define SPARE_LOGICAL_ID 0x80
 #define BURST 32
 
 /* Each CPU's logical ID, and the bits of it that name its cluster. */
 static uint32_t logical_ids[MAX_CPUS];
 static uint32_t cluster_bits;
-/* The CPU that has the spare APIC ID. */
-static int renamed;
 
 static void send_to(uint32_t destination, uint32_t how, uint64_t targets)
 {
@@ -29,6 +28,11 @@ static void send_to(uint32_t destination, uint32_t how, uint64_t targets)
     }
 }
 
+static void send_to_nobody(uintptr_t destination)
+{
+    send_to(destination, 0, 0);
+}
+
 static void send_physical(uintptr_t unused)
 {
     uint64_t self = CPU_BIT(this_cpu()->index);
@@ -36,7 +40,7 @@ static void send_physical(uintptr_t unused)
     FOR_EACH_CPU(n) {
         send_to(cpus[n]->apic_id, 0, CPU_BIT(n));
     }
-    send_to(SPARE_APIC_ID, 0, 0);
+    send_to_nobody(SPARE_APIC_ID);
     send_to(BROADCAST, 0, ALL_CPUS);
     send_to(0, ICR_SELF, self);
     send_to(0, ICR_ALL, ALL_CPUS);
@@ -108,35 +112,40 @@ static void set_apic_id(uintptr_t id)
     this_cpu()->apic_id = id;
 }
 
-static void send_to_new_logical_id(uintptr_t old_id)
+static void take_spare_logical_id(uintptr_t old_id)
 {
-    send_to_group(0x80);
+    set_logical_id(SPARE_LOGICAL_ID);
+}
+
+static void send_to_spare_logical_id(uintptr_t old_id)
+{
+    send_to_group(SPARE_LOGICAL_ID);
     send_to_group(old_id);
 }
 
-static void send_to_new_apic_id(uintptr_t old_id)
+static void take_spare_apic_id(uintptr_t target)
 {
-    send_to(SPARE_APIC_ID, 0, CPU_BIT(renamed));
-    send_to(old_id, 0, 0);
+    set_apic_id(SPARE_APIC_ID);
 }
 
-static void test_renaming(void)
+static void send_to_spare_apic_id(uintptr_t target)
 {
-    FOR_EACH_CPU(target) {
-        uint32_t logical_id = logical_ids[target];
-        uint32_t apic_id = cpus[target]->apic_id;
+    send_to(SPARE_APIC_ID, 0, CPU_BIT(target));
+}
 
-        renamed = target;
-        FOR_EACH_CPU(sender) {
-            run_on(target, set_logical_id, 0x80);
-            run_on(sender, send_to_new_logical_id, logical_id);
-            run_on(target, set_logical_id, logical_id);
+static void test_renaming(int target, int sender)
+{
+    uint32_t logical_id = logical_ids[target];
+    uint32_t apic_id = cpus[target]->apic_id;
 
-            run_on(target, set_apic_id, SPARE_APIC_ID);
-            run_on(sender, send_to_new_apic_id, apic_id);
-            run_on(target, set_apic_id, apic_id);
-        }
-    }
+    run_in_turn(target, take_spare_logical_id,
+                sender, send_to_spare_logical_id, logical_id);
+    run_on(target, set_logical_id, logical_id);
+
+    run_in_turn(target, take_spare_apic_id,
+                sender, send_to_spare_apic_id, target);
+    run_on(sender, send_to_nobody, apic_id);
+    run_on(target, set_apic_id, apic_id);
 }
 
 /* Distinct vectors cannot merge in the IRR, so each must arrive. */
@@ -178,7 +187,11 @@ void guest_main(void)
     run_on_all(use_flat_model, 0);
     run_on_each(send_logical, 0);
     topic("xAPIC: right after a change of LDR or ID");
-    test_renaming();
+    FOR_EACH_CPU(target) {
+        FOR_EACH_CPU(sender) {
+            test_renaming(target, sender);
+        }
+    }
 
     topic("xAPIC: cluster model");
     cluster_bits = 0xf0;

@@ -12,6 +12,7 @@
 
 #define SHORTEST_NAP_NS 50000
 #define NAP_DOUBLINGS 6
+#define SPIN_TICKS 500000
 #define LINGER_TICKS 5000000
 #define CONTEND_TICKS 50000000
 #define CONTEND_STEPS 200
@@ -26,6 +27,12 @@ static struct {
     int ready, satisfied;
     uint64_t steps;
 } PAGE_ALIGNED contest;
+
+static struct {
+    int first;
+    Job *before, *after;
+    bool watching, done;
+} PAGE_ALIGNED turn;
 
 bool wait_more(Wait *wait)
 {
@@ -107,6 +114,54 @@ void run_on_all(Job *job, uintptr_t argument)
     FOR_EACH_CPU(n) {
         if (cpus[n] != this_cpu()) {
             join(n);
+        }
+    }
+}
+
+static void take_turn(uintptr_t argument)
+{
+    uint64_t start = rdtsc();
+
+    if (this_cpu()->index == turn.first) {
+        wait_until(load(&turn.watching));
+        turn.before(argument);
+        store(&turn.done, true);
+    } else {
+        store(&turn.watching, true);
+        while (!load(&turn.done) && rdtsc() - start < SPIN_TICKS) {
+            __builtin_ia32_pause();
+        }
+        wait_until(load(&turn.done));
+        turn.after(argument);
+    }
+}
+
+void run_in_turn(int first, Job *before, int second, Job *after,
+                 uintptr_t argument)
+{
+    int other = cpus[first] == this_cpu() ? second : first;
+
+    if (first == second) {
+        run_on(first, before, argument);
+        run_on(second, after, argument);
+        return;
+    }
+    turn.first = first;
+    turn.before = before;
+    turn.after = after;
+    turn.watching = turn.done = false;
+    start_on(other, take_turn, argument);
+    run_on(other == first ? second : first, take_turn, argument);
+    join(other);
+}
+
+void run_on_pairs(Job *before, Job *after)
+{
+    uintptr_t pair = 0;
+
+    FOR_EACH_CPU(first) {
+        FOR_EACH_CPU(second) {
+            run_in_turn(first, before, second, after, ++pair);
         }
     }
 }

@@ -27,12 +27,22 @@
 #define TINY_FAILED 35
 
 /*
- * The counter guest. CPU n counts in R12 and stores each value at
- * COUNTER_ADDRESS(n), within the first page of code at COUNTER_CODE.
- * R13 holds COUNTER_MARK + n. The 8 bytes after the count hold its NMIs.
+ * The counter guest. CPU n runs a loop of its own at COUNTER_LOOP(n): an
+ * increment of R12, then a store of it to COUNTER_VALUE(n). R13 holds
+ * COUNTER_MARK(n), and the APIC's TPR holds COUNTER_TPR(n).
  */
-#define COUNTER_CODE 0x1000000
-#define COUNTER_ADDRESS(n) (COUNTER_CODE + ((n) + 1) * PAGE_SIZE)
-#define COUNTER_MARK 0x1122334455660000
+#define COUNTER_LOOP_SIZE 16
+#define COUNTER_INCREMENT_SIZE 3
+#define COUNTER_LOOP(n) (0x1000000ul + (n) * COUNTER_LOOP_SIZE)
+#define COUNTER_VALUE(n) (COUNTER_LOOP(0) + ((n) + 1) * PAGE_SIZE)
+#define COUNTER_NMIS(n) (COUNTER_VALUE(n) + 8)
+#define COUNTER_MARK(n) (0x1122334455660000ul + (n))
+#define COUNTER_TPR(n) (((n) % 15 + 1) << 4)
+
+/* The hotplug guest: where the device appears, and what its ROM holds. */
+#define HOTPLUG_SLOT 10
+#define HOTPLUG_ROUNDS 2
+#define HOTPLUG_ROM_SIZE (4 * PAGE_SIZE)
+#define HOTPLUG_ROM_BYTE(round, offset) (((offset) % 251 + (round) + 1) & 0xff)
 
 #endif

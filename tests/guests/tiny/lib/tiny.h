@@ -82,6 +82,15 @@ void run_on(int cpu, Job *job, uintptr_t argument);
 void run_on_each(Job *job, uintptr_t argument);
 void run_on_all(Job *job, uintptr_t argument);
 /*
+ * Runs @before on CPU @first and then @after on CPU @second, as soon after as
+ * can be. Only a flag in memory orders the two: no interrupt passes between
+ * them, behind which a late message could hide.
+ */
+void run_in_turn(int first, Job *before, int second, Job *after,
+                 uintptr_t argument);
+/* The same for every pair of CPUs; the argument counts the pairs from 1. */
+void run_on_pairs(Job *before, Job *after);
+/*
  * Has all CPUs call @step again and again, for long enough that they get in
  * each other's way however slow the machine. Returns the number of calls.
  */

@@ -10,38 +10,35 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* inb(), outb(), readb() and writeb(), and the same for w and l. */
-#define DEFINE_PORT_ACCESSORS(suffix, type)                                  \
-    static inline type in##suffix(uint16_t port)                             \
-    {                                                                        \
-        type value;                                                          \
-        asm volatile("in %1, %0" : "=a"(value) : "d"(port) : "memory");      \
-        return value;                                                        \
-    }                                                                        \
-    static inline void out##suffix(uint16_t port, type value)                \
-    {                                                                        \
-        asm volatile("out %0, %1" : : "a"(value), "d"(port) : "memory");     \
+/* Each access is one instruction of just that size, aligned or not. */
+#define DEFINE_READ(name, type, where, code, constraint)                      \
+    static inline type name(where from)                                       \
+    {                                                                         \
+        type value;                                                           \
+        asm volatile(code : "=a"(value) : constraint(from) : "memory");       \
+        return value;                                                         \
     }
 
-#define DEFINE_MEMORY_ACCESSORS(suffix, type)                                \
-    static inline type read##suffix(uintptr_t address)                       \
-    {                                                                        \
-        type value;                                                          \
-        asm volatile("mov (%1), %0" : "=r"(value) : "r"(address) : "memory");\
-        return value;                                                        \
-    }                                                                        \
-    static inline void write##suffix(uintptr_t address, type value)          \
-    {                                                                        \
-        asm volatile("mov %0, (%1)" : : "r"(value), "r"(address) : "memory");\
+#define DEFINE_WRITE(name, type, where, code, constraint)                     \
+    static inline void name(where to, type value)                             \
+    {                                                                         \
+        asm volatile(code : : "a"(value), constraint(to) : "memory");         \
     }
 
-DEFINE_PORT_ACCESSORS(b, uint8_t)
-DEFINE_PORT_ACCESSORS(w, uint16_t)
-DEFINE_PORT_ACCESSORS(l, uint32_t)
-DEFINE_MEMORY_ACCESSORS(b, uint8_t)
-DEFINE_MEMORY_ACCESSORS(w, uint16_t)
-DEFINE_MEMORY_ACCESSORS(l, uint32_t)
-DEFINE_MEMORY_ACCESSORS(q, uint64_t)
+DEFINE_READ(inb, uint8_t, uint16_t, "in %1, %0", "d")
+DEFINE_READ(inw, uint16_t, uint16_t, "in %1, %0", "d")
+DEFINE_READ(inl, uint32_t, uint16_t, "in %1, %0", "d")
+DEFINE_WRITE(outb, uint8_t, uint16_t, "out %0, %1", "d")
+DEFINE_WRITE(outw, uint16_t, uint16_t, "out %0, %1", "d")
+DEFINE_WRITE(outl, uint32_t, uint16_t, "out %0, %1", "d")
+DEFINE_READ(readb, uint8_t, uintptr_t, "mov (%1), %0", "r")
+DEFINE_READ(readw, uint16_t, uintptr_t, "mov (%1), %0", "r")
+DEFINE_READ(readl, uint32_t, uintptr_t, "mov (%1), %0", "r")
+DEFINE_READ(readq, uint64_t, uintptr_t, "mov (%1), %0", "r")
+DEFINE_WRITE(writeb, uint8_t, uintptr_t, "mov %0, (%1)", "r")
+DEFINE_WRITE(writew, uint16_t, uintptr_t, "mov %0, (%1)", "r")
+DEFINE_WRITE(writel, uint32_t, uintptr_t, "mov %0, (%1)", "r")
+DEFINE_WRITE(writeq, uint64_t, uintptr_t, "mov %0, (%1)", "r")
 
 static inline uint64_t rdmsr(uint32_t index)
 {
