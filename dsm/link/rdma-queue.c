@@ -22,7 +22,6 @@
 #define SLOT_SIZE (DSM_PAGE_SIZE + 256)
 
 #define SIGNAL_INTERVAL (SLOTS / 4)
-#define WANTED_INLINE 128
 /* Any other work request's id is the count of sends up to and with it. */
 #define RECEIVE_ID UINT64_MAX
 
@@ -291,28 +290,29 @@ void dsm_rdma_queue_stop(DsmRdmaQueue *q)
 /* These two leave the cause of a failure in errno. */
 static bool create_queue_pair(DsmRdmaQueue *q)
 {
-    struct ibv_qp_init_attr attributes = {
-        .send_cq = q->cq,
-        .recv_cq = q->cq,
-        .qp_type = IBV_QPT_RC,
-        .cap = {
-            .max_send_wr = SLOTS,
-            .max_recv_wr = SLOTS,
-            .max_send_sge = 1,
-            .max_recv_sge = 1,
-            .max_inline_data = WANTED_INLINE,
-        },
-    };
-
     /* Trying is the only way to learn how much a device can send inline. */
-    while (rdma_create_qp(q->id, NULL, &attributes)) {
-        if (!attributes.cap.max_inline_data) {
-            return false;
+    static const uint32_t inline_sizes[] = { 128, 96, 64, 0 };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(inline_sizes); i++) {
+        struct ibv_qp_init_attr attributes = {
+            .send_cq = q->cq,
+            .recv_cq = q->cq,
+            .qp_type = IBV_QPT_RC,
+            .cap = {
+                .max_send_wr = SLOTS,
+                .max_recv_wr = SLOTS,
+                .max_send_sge = 1,
+                .max_recv_sge = 1,
+                .max_inline_data = inline_sizes[i],
+            },
+        };
+
+        if (!rdma_create_qp(q->id, NULL, &attributes)) {
+            q->max_inline = attributes.cap.max_inline_data;
+            return true;
         }
-        attributes.cap.max_inline_data /= 2;
     }
-    q->max_inline = attributes.cap.max_inline_data;
-    return true;
+    return false;
 }
 
 static bool create_resources(DsmRdmaQueue *q)
