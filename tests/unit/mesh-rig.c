@@ -363,14 +363,17 @@ static void run_case(const void *opaque)
 void rig_add(const char *path, const char *names,
              void (*test)(const Variant *variant))
 {
+    /* glib would free only the cases that it runs. */
+    static GSList *cases;
+
     for (size_t i = 0; i < G_N_ELEMENTS(variants); i++) {
         g_autofree char *full = g_strconcat("/", variants[i].name, path, NULL);
         Case c = { &variants[i], test };
 
         if (names ? g_pattern_match_simple(names, variants[i].name)
                   : !strchr(variants[i].name, '-')) {
-            g_test_add_data_func_full(full, g_memdup2(&c, sizeof(c)), run_case,
-                                      g_free);
+            cases = g_slist_prepend(cases, g_memdup2(&c, sizeof(c)));
+            g_test_add_data_func(full, cases->data, run_case);
         }
     }
 }

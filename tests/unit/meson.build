@@ -3,7 +3,12 @@
 
 # Each test, and what it needs besides its own source file.
 dvm_unit_tests = {
+  'test-address': ['mesh-rig.c'],
+  'test-key': ['mesh-rig.c'],
+  'test-link': [],
   'test-mesh': ['mesh-rig.c'],
+  'test-mesh-join': ['mesh-rig.c'],
+  'test-mesh-wire': ['mesh-rig.c'],
 }
 
 foreach name, sources: dvm_unit_tests

@@ -146,6 +146,56 @@ static void test_cuts(const Variant *variant)
     g_assert_cmpuint(stats.reconnects, >=, CUTS);
 }
 
+static uint64_t record_number(gnutls_session_t session, bool read)
+{
+    uint64_t number;
+
+    gnutls_record_get_state(session, read, NULL, NULL, NULL, (void *)&number);
+    return GUINT64_FROM_BE(number);
+}
+
+/* With both nodes paused. Fails while a heartbeat is on its way. */
+static bool skip_records(Node *from, DsmNode id, Node *to, uint64_t number)
+{
+    gnutls_session_t writer = from->mesh->peers[id]->channel->session;
+    gnutls_session_t reader = to->mesh->peers[!id]->channel->session;
+
+    if (record_number(writer, false) != record_number(reader, true)) {
+        return false;
+    }
+    number = GUINT64_TO_BE(number);
+    gnutls_record_set_state(writer, false, (void *)&number);
+    gnutls_record_set_state(reader, true, (void *)&number);
+    return true;
+}
+
+/* GnuTLS changes keys after 2^24 records, which a guest reaches in minutes. */
+static void test_key_update(const Variant *variant)
+{
+    const uint64_t near = (1 << 24) - 10;
+    g_auto(Pair) p = pair_new(variant);
+    DsmMeshStats stats;
+    bool skipped = false;
+
+    for (int tries = 0; !skipped; tries++) {
+        g_assert_cmpint(tries, <, 10000);
+        node_pause(p.zero);
+        node_pause(p.worker);
+        skipped = skip_records(p.zero, 1, p.worker, near) &&
+                  skip_records(p.worker, 0, p.zero, near);
+        node_resume(p.zero);
+        node_resume(p.worker);
+    }
+    run_rounds(&p, 20, 40, false);
+
+    dsm_mesh_get_stats(p.zero->mesh, &stats);
+    g_assert_cmpuint(stats.reconnects, ==, 0);
+    node_pause(p.zero);
+    g_assert_cmpuint(record_number(p.zero->mesh->peers[1]->channel->session,
+                                   true), <, near);
+    node_resume(p.zero);
+}
+
 static void test_back_pressure(const Variant *variant)
 {
     const unsigned count = 500, size = 8192;
@@ -353,6 +403,7 @@ int main(int argc, char **argv)
     rig_add("/sizes", "*", test_sizes);
     rig_add("/threads", "*", test_threads);
     rig_add("/cuts", "*", test_cuts);
+    rig_add("/key-update", "tcp", test_key_update);
     rig_add("/back-pressure", "*", test_back_pressure);
     rig_add("/goodbye", "*", test_goodbye);
     rig_add("/crossed-goodbyes", NULL, test_crossed_goodbyes);
