@@ -35,6 +35,7 @@ check-c: all
 		--print-errorlogs --suite dvm
 
 check-functional: all
+	$(NINJA) dvm-tests
 	$(PYTHON) -m pytest -m 'not soak'
 
 soak: setup

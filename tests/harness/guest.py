@@ -5,7 +5,6 @@ SPDX-License-Identifier: GPL-2.0-or-later
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from . import images
@@ -24,12 +23,11 @@ def linux(
     *,
     modules: Sequence[str] = (),
     kernel_options: str = "",
-    initrd: Path | None = None,
 ) -> list[Argument]:
     """QEMU's arguments for the usual guest. Later ones override -M, -smp and -m."""
     return [
         *("-M", "q35", "-smp", str(cpus), "-m", memory, "-kernel", images.kernel()),
-        *("-initrd", initrd or images.initramfs(modules)),
+        *("-initrd", images.initramfs(modules)),
         *("-append", f"{KERNEL_OPTIONS} {kernel_options}".strip()),
     ]
 

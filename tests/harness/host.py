@@ -5,6 +5,7 @@ SPDX-License-Identifier: GPL-2.0-or-later
 
 import contextlib
 import itertools
+import os
 import shlex
 import signal
 import socket
@@ -111,7 +112,9 @@ class Host(contextlib.ExitStack):
         self._child_ends: list[socket.socket] = []
 
     def __enter__(self) -> Self:
-        folder = tempfile.TemporaryDirectory(prefix="dvm-")
+        # Disk images go here, and O_DIRECT means little on a /tmp held in memory.
+        parent = os.environ.get("TMPDIR", "/var/tmp")
+        folder = tempfile.TemporaryDirectory(prefix="dvm-", dir=parent)
         self.scratch = Path(self.enter_context(folder))
         return self
 

@@ -100,9 +100,10 @@ def _install_modules(tree: Path, modules: Sequence[str]) -> None:
     output_of("depmod", "-b", tree, version)
 
 
-def initramfs(modules: Sequence[str] = (), init: Path = SOURCES / "init.sh") -> Path:
+def initramfs(modules: Sequence[str] = ()) -> Path:
     """busybox, dvmtest and `modules`, which are there for modprobe to load."""
     busybox = fetched("kernel") / "usr/bin/busybox"
+    init = SOURCES / "init.sh"
 
     def pack(archive: Path) -> None:
         tree = archive.with_name("tree")
@@ -121,3 +122,29 @@ def initramfs(modules: Sequence[str] = (), init: Path = SOURCES / "init.sh") -> 
 
     inputs: list[Path | str] = [kernel_version(), dvmtest().name, init, *modules]
     return built("initramfs", inputs, pack)
+
+
+def boot_disk(initrd: Path, options: str) -> Path:
+    """A FAT disk from which both SeaBIOS and OVMF boot the kernel."""
+    loader = fetched("efi-loader") / "usr/lib/systemd/boot/efi/systemd-bootx64.efi"
+    files = {
+        "linux": kernel().read_bytes(),
+        "initrd": initrd.read_bytes(),
+        "syslinux.cfg": f"default linux initrd=initrd {options}\n".encode(),
+        "EFI/BOOT/BOOTX64.EFI": loader.read_bytes(),
+        "loader/entries/linux.conf": (
+            f"linux /linux\ninitrd /initrd\noptions {options}\n".encode()
+        ),
+    }
+
+    def write(disk: Path) -> None:
+        tree = disk.with_name("tree")
+        for name, content in files.items():
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            (tree / name).write_bytes(content)
+        geometry = ["-t", "64", "-h", "16", "-s", "63"]
+        output_of("mformat", "-C", "-i", disk, *geometry, "::")
+        output_of("mcopy", "-s", "-i", disk, *tree.iterdir(), "::")
+        output_of("syslinux", "--install", disk)
+
+    return built("boot-disk", [initrd.name, options], write)

@@ -142,6 +142,7 @@ class Machine:
 
     def wait_for_exit(self) -> None:
         """Waits until every node has exited, with status 0."""
+        self._check_kernel()
         for node, process in enumerate(self.processes):
             if status := process.wait(self.timeout):
                 raise HarnessError(f"node {node} exited with status {status}")

@@ -75,3 +75,9 @@ class Monitor:
                 self._events.append(await self._client.events.get())
 
         return self._finish(arrival(), f"the event {name}")
+
+    def forget_events(self) -> None:
+        """Drops all that were sent so far, which a command's reply follows."""
+        self.execute("query-status", {})
+        self._client.events.clear()
+        self._events.clear()

@@ -21,9 +21,35 @@ make_kernel() {
     depmod -b "$1" "${package#linux-image-}"
 }
 
+make_efi_loader() {
+    step "Fetching a UEFI boot loader"
+    debian_update
+    debian_unpack "$1" systemd-boot-efi
+}
+
+# A whole system with systemd, udev and sshd, and the modules of that kernel.
+# shellcheck disable=SC2016 # mmdebstrap gives each hook its $1
+make_debian() {
+    cached guest-kernel make_kernel
+    step "Installing Debian $DEBIAN_SUITE on a root disk"
+    printf '[Match]\nType=ether\n[Network]\nDHCP=ipv4\n' > "$1/wired.network"
+    ln -s "$DVM_CACHE/guest-kernel/usr/lib/modules" "$1/modules"
+    cd "$1"
+    mmdebstrap --variant=minbase --keyring="$DEBIAN_KEYRING" \
+        --include=systemd-sysv,udev,dbus,kmod,openssh-server \
+        --customize-hook='echo guest > "$1/etc/hostname"' \
+        --customize-hook='mkdir -p "$1/usr/lib/modules"' \
+        --customize-hook='sync-in modules/ /usr/lib/modules' \
+        --customize-hook='copy-in wired.network /etc/systemd/network' \
+        --customize-hook='chroot "$1" systemctl enable systemd-networkd' \
+        "$DEBIAN_SUITE" root.ext2 "$(debian_mirror)"
+    truncate -s 1G root.ext2
+    resize2fs -f root.ext2
+}
+
 case ${1:-} in
-kernel) name=guest-kernel ;;
-*) die "usage: fetch.sh kernel" ;;
+kernel | efi-loader | debian) ;;
+*) die "usage: fetch.sh kernel|efi-loader|debian" ;;
 esac
-cached "$name" "make_$1" >&2
-printf '%s\n' "$DVM_CACHE/$name"
+cached "guest-$1" "make_${1//-/_}" >&2
+printf '%s\n' "$DVM_CACHE/guest-$1"

@@ -1,0 +1,62 @@
+"""The host's side of the in-guest checks in tests/guests/linux.
+
+SPDX-License-Identifier: GPL-2.0-or-later
+"""
+
+import contextlib
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cluster import escaped
+from .guest import Guest
+from .host import HarnessError
+from .machine import Machine
+
+
+def pattern(seed: int, size: int) -> bytes:
+    """`size` bytes of the twin of pattern() in dvmtest.h."""
+    numbers = range((seed << 40) + 1, (seed << 40) + 1 + size // 8)
+    return array("Q", (n * 0x9E3779B97F4A7C15 % 2**64 for n in numbers)).tobytes()
+
+
+def dvmtest(command: str, cpus: Iterable[int], *args: object) -> str:
+    """The shell command that runs one check on `cpus`."""
+    return " ".join(["dvmtest", command, ",".join(map(str, cpus)), *map(str, args)])
+
+
+@contextlib.contextmanager
+def rising(machine: Machine, counter: str, node: int, least: int = 1) -> Iterator[None]:
+    """Proves that the block's work crossed nodes: a counter of DVM's must rise."""
+    if machine.cluster.plain:
+        yield
+        return
+    before = machine.stats()[node][counter]
+    yield
+    rise = machine.stats()[node][counter] - before
+    if rise < least:
+        raise HarnessError(f"{counter} rose by {rise} on node {node}, not by {least}")
+
+
+@dataclass(frozen=True)
+class Disk:
+    """An image that starts out full of the pattern. The guest knows it by its size."""
+
+    path: Path
+    kib: int
+
+    def create(self, options: str) -> list[str]:
+        """Writes the image, and returns its -drive option."""
+        self.path.write_bytes(pattern(self.kib, self.kib * 1024))
+        return ["-drive", f"file={escaped(self.path)},format=raw,{options}"]
+
+    def exercise(self, guest: Guest, cpus: list[int]) -> None:
+        """Reads it, rewrites it and reads it again, then compares the image."""
+        find = f"awk '$3 == {self.kib} {{ print $4; ok = 1 }} END {{ exit !ok }}'"
+        name = guest.run(f"until {find} /proc/partitions; do usleep 100000; done")
+        old, new = self.kib, self.kib + 1
+        for action, seed in (("read", old), ("write", new), ("read", new)):
+            guest.run(dvmtest("disk", cpus, action, f"/dev/{name}", self.kib, seed))
+        if self.path.read_bytes() != pattern(new, self.kib * 1024):
+            raise HarnessError(f"{self.path} differs from what the guest wrote")
