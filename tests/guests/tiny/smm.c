@@ -1,7 +1,7 @@
 /*
  * SMIs by IPI and by port 0xb2 reach the right CPU, and SMRAM shows only in
- * SMM or while the chipset holds it open. It takes a VGA to hide it: with nothing
- * else at its address, QEMU lets the RAM show through.
+ * SMM or while the chipset holds it open. It takes a VGA to hide it: with
+ * nothing else at its address, QEMU lets the RAM show through.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
