@@ -12,11 +12,12 @@ from tests.lab import Lab
 
 pytestmark = pytest.mark.usefixtures("needs_dvm")
 
-PROGRAMS = [
-    str(source.relative_to(images.ROOT / "tests").with_suffix(""))
-    for wildcard in ("unit/test-link*.c", "qtest/*-test.c")
-    for source in sorted((images.ROOT / "tests").glob(wildcard))
-]
+# Each program, and the options that choose its cases.
+RDMA_CASES = ["-p", "/rdma", "-p", "/rdma-clear"]
+PROGRAMS = {"unit/test-mesh": RDMA_CASES, "unit/test-mesh-join": RDMA_CASES} | {
+    f"qtest/{source.stem}": []
+    for source in sorted(images.ROOT.glob("tests/qtest/*-test.c"))
+}
 
 
 @pytest.fixture(scope="module", params=["lab", "host"])
@@ -48,7 +49,7 @@ def test_over_rdma(bed, name):
     if isinstance(place, Lab):
         variables["DVM_TEST_SUBSET"] = "1"
     settings = [f"{key}={value}" for key, value in variables.items()]
-    process = place.spawn(["env", *settings, program, "--tap"])
+    process = place.spawn(["env", *settings, program, "--tap", *PROGRAMS[name]])
     try:
         assert process.wait(180 * place.slowness) == 0
     finally:
@@ -57,5 +58,3 @@ def test_over_rdma(bed, name):
 
     passed = re.findall(r"^ok \d+ (\S+)$", process.output(), re.MULTILINE)
     assert passed, "every case was skipped"
-    if name.startswith("unit/"):
-        assert any("rdma" in case for case in passed)
