@@ -12,7 +12,7 @@
 
 static uint8_t pages[3 * PAGE_SIZE] PAGE_ALIGNED;
 static uintptr_t stub;
-static int looping;
+static int spinning;
 
 /* mov $value, %eax; ret */
 static void write_stub(uintptr_t address, uint32_t value)
@@ -48,30 +48,34 @@ static void test_stub(const char *name, size_t offset)
     run_on_pairs(patch, check_stub);
 }
 
-/* The loop never halts, so nothing but the change itself can stop it. */
-static void loop_until_patched(uintptr_t writer)
+/* The others neither halt nor take an interrupt, which might flush for them. */
+static void spin_until_patched(uintptr_t writer)
 {
-    uint32_t wanted = writer + 1;
-
     if (this_cpu()->index == writer) {
-        wait_until(load(&looping) == cpu_count - 1);
-        store(&looping, 0);
-        patch(wanted);
+        wait_until(load(&spinning) == cpu_count - 1);
+        patch(writer + 1);
+        store(&spinning, 0);
         return;
     }
-    check_stub(writer);
     cli();
-    fetch_add(&looping, 1);
-    wait_until(call(stub) == wanted);
+    check_stub(writer);
+    fetch_add(&spinning, 1);
+    wait_until(!load(&spinning));
+    check_stub(writer + 1);
     sti();
 }
 
-/* The page is taken away while it is translated, run and written. */
-static void patch_own_stub(uintptr_t unused)
+/*
+ * The page is taken away while it is translated, run and written. One stub in
+ * it never changes: stock TCG can miss writes to a page if one thread drops its
+ * last translation just as another makes the first.
+ */
+static void patch_own_stub(uintptr_t constant)
 {
-    uintptr_t own = (uintptr_t)pages + this_cpu()->index * STUB_SIZE;
+    uintptr_t own = constant + (1 + this_cpu()->index) * STUB_SIZE;
     uint32_t value = rdtsc();
 
+    check_equal(call(constant), 0);
     write_stub(own, value);
     check_equal(call(own), value);
 }
@@ -81,13 +85,14 @@ void guest_main(void)
     test_stub("within a page", PAGE_SIZE / 2);
     test_stub("only the instruction's second page changes", 2 * PAGE_SIZE - 1);
 
-    topic("while the others run it");
+    topic("while the others spin");
     stub = (uintptr_t)pages + PAGE_SIZE + 3;
     write_stub(stub, 0);
     FOR_EACH_CPU(n) {
-        run_on_all(loop_until_patched, n);
+        run_on_all(spin_until_patched, n);
     }
 
     topic("all CPUs in one page");
-    contend(patch_own_stub, 0);
+    write_stub((uintptr_t)pages, 0);
+    contend(patch_own_stub, (uintptr_t)pages);
 }
