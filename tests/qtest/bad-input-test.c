@@ -41,9 +41,9 @@ static const BadOptions node0_options[] = {
 
     { "tcp-without-key", "peer=tcp:127.0.0.1:PORT", "key-file" },
     { "rdma-without-key", "peer=rdma:127.0.0.1:PORT", "key-file" },
-    { "listen-with-peer", "listen=unix:a,peer=unix:b", "listen.*peer" },
+    { "listen-with-peer", "listen=unix:a,peer=unix:b", "'peer.*listen" },
     { "listen-with-local-peers", "listen=unix:a,local-peers=1",
-      "listen.*local-peers" },
+      "local-peers.*listen" },
 
     { "unreachable-tcp", "key-file=key,join-timeout=1,peer=tcp:127.0.0.1:PORT",
       "tcp:127.0.0.1:.*refused" },
@@ -173,20 +173,26 @@ static void test_vcpus_over_limits(void)
         .workers = 1, .cpus = 3,
         .options = ",cpu-limit=1", .worker_options = ",cpu-limit=1",
     };
-    Process node0;
 
     cluster_prepare(&cluster);
     cluster_start_workers(&cluster);
-    node0 = cluster_spawn_node0(&cluster, NULL);
-    process_expect_error(&node0, "cpu-limit");
-    g_assert_cmpint(process_wait(&cluster.processes[0]), !=, 0);
-    harness_sweep();
+    cluster_expect_error(&cluster, NULL, "cpu-limit");
+}
+
+/* No processor has both of these features, and nor has TCG. */
+static void test_missing_cpu_feature(void)
+{
+    Cluster cluster = {
+        .local_peers = 1, .arguments = "-cpu qemu64,+avx512pf,+xstore",
+    };
+
+    cluster_expect_error(&cluster, NULL, "avx512pf|xstore");
 }
 
 int main(int argc, char **argv)
 {
     harness_init(argc, argv, "-p /bad-input/key/wrong "
-                 "-p /bad-input/vcpus-over-limits");
+                 "-p /bad-input/vcpus-over-limits -p /bad-input/cpu-feature");
     ADD_TABLE("/bad-input/node0", node0_options, test_node0_options);
     ADD_TABLE("/bad-input/worker", worker_options, test_worker_options);
     ADD_TABLE("/bad-input/key", bad_keys, test_bad_key);
@@ -196,5 +202,6 @@ int main(int argc, char **argv)
     g_test_add_func("/bad-input/port-in-use", test_port_in_use);
     g_test_add_func("/bad-input/socket-in-use", test_address_in_use);
     g_test_add_func("/bad-input/vcpus-over-limits", test_vcpus_over_limits);
+    g_test_add_func("/bad-input/cpu-feature", test_missing_cpu_feature);
     return g_test_run();
 }

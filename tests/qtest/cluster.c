@@ -101,6 +101,18 @@ Process cluster_spawn_node0(Cluster *cluster, void (*prepare)(void))
     return process_start(prepare, "%s", arguments);
 }
 
+void cluster_expect_error(Cluster *cluster, void (*prepare)(void),
+                          const char *pattern)
+{
+    Process node0 = cluster_spawn_node0(cluster, prepare);
+
+    process_expect_error(&node0, pattern);
+    for (int i = 0; i < cluster->workers; i++) {
+        g_assert_cmpint(process_wait(&cluster->processes[i]), !=, 0);
+    }
+    harness_sweep();
+}
+
 void cluster_start(Cluster *cluster)
 {
     cluster_prepare(cluster);

@@ -47,6 +47,9 @@ void cluster_start_workers(Cluster *cluster);
 void cluster_start_node0(Cluster *cluster);
 /* Starts node 0 outside libqtest, for tests of how it starts and ends. */
 Process cluster_spawn_node0(Cluster *cluster, void (*prepare)(void));
+/* The same, for process_expect_error(). Every worker must fail too. Sweeps. */
+void cluster_expect_error(Cluster *cluster, void (*prepare)(void),
+                          const char *pattern);
 
 /* Quits by QMP, checks that no node has printed a word, and finishes. */
 void cluster_quit(Cluster *cluster);

@@ -36,15 +36,18 @@ static void send_text(Session *session, const char *text)
 }
 
 /* Sends a packet, and returns the reply. */
-static char *G_GNUC_PRINTF(2, 0) vask(Session *session, const char *format,
-                                      va_list arguments)
+static char *G_GNUC_PRINTF(2, 3) ask(Session *session, const char *format, ...)
 {
-    g_autofree char *body = g_strdup_vprintf(format, arguments);
+    g_autofree char *body = NULL;
     g_autofree char *packet = NULL;
     GString *reply = g_string_new("");
     uint8_t sum = 0;
+    va_list arguments;
     char c;
 
+    va_start(arguments, format);
+    body = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
     for (const char *p = body; *p; p++) {
         sum += *p;
     }
@@ -62,35 +65,23 @@ static char *G_GNUC_PRINTF(2, 0) vask(Session *session, const char *format,
     return g_string_free(reply, false);
 }
 
-static void G_GNUC_PRINTF(3, 4) expect(Session *session, const char *pattern,
-                                       const char *format, ...)
+#define expect(session, pattern, ...) do {                                   \
+        g_autofree char *reply_ = ask(session, __VA_ARGS__);                 \
+        assert_matches(reply_, pattern);                                     \
+    } while (0)
+
+/* Consumes a reply of eight bytes, which come lowest first. */
+static uint64_t to_value(char *reply)
 {
-    g_autofree char *reply = NULL;
-    va_list arguments;
+    g_autofree char *digits = reply;
 
-    va_start(arguments, format);
-    reply = vask(session, format, arguments);
-    va_end(arguments);
-    assert_matches(reply, pattern);
-}
-
-/* For a reply of eight bytes, which come lowest first. */
-static uint64_t G_GNUC_PRINTF(2, 3) ask_value(Session *session,
-                                              const char *format, ...)
-{
-    g_autofree char *reply = NULL;
-    va_list arguments;
-
-    va_start(arguments, format);
-    reply = vask(session, format, arguments);
-    va_end(arguments);
-    assert_matches(reply, "^[0-9a-f]{16}$");
-    return bswap64(g_ascii_strtoull(reply, NULL, 16));
+    assert_matches(digits, "^[0-9a-f]{16}$");
+    return bswap64(g_ascii_strtoull(digits, NULL, 16));
 }
 
 static uint64_t get_register(Session *session, int number)
 {
-    return ask_value(session, "p%x", number);
+    return to_value(ask(session, "p%x", number));
 }
 
 static uint64_t count(Session *session, int cpu)
@@ -144,9 +135,11 @@ static void step(Session *session)
 
 static void test_read(Session *session, const void *unused)
 {
+    uint64_t value = to_value(ask(session, "m%lx,8",
+                                  COUNTER_VALUE(REMOTE_CPU)));
+
     g_assert_cmphex(get_register(session, R13), ==, COUNTER_MARK(REMOTE_CPU));
-    g_assert_cmpuint(ask_value(session, "m%lx,8", COUNTER_VALUE(REMOTE_CPU)),
-                     ==, count(session, REMOTE_CPU));
+    g_assert_cmpuint(value, ==, count(session, REMOTE_CPU));
 }
 
 static void test_write(Session *session, const void *unused)

@@ -144,12 +144,9 @@ static void test_node0_lacks(const void *opaque)
 {
     const Lack *lack = opaque;
     Cluster cluster = { .local_peers = 1, .options = lack->options };
-    Process node0;
 
     if (can_prepare(lack->prepare)) {
-        node0 = cluster_spawn_node0(&cluster, lack->prepare);
-        process_expect_error(&node0, lack->pattern);
-        harness_sweep();
+        cluster_expect_error(&cluster, lack->prepare, lack->pattern);
     }
 }
 

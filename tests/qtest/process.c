@@ -8,13 +8,14 @@
 #include "libqtest.h"
 #include "process.h"
 
-/* Long enough for the slowest guest in the lab. */
-#define PATIENCE (300 * G_USEC_PER_SEC)
+#define PATIENCE_S 90
+#define SLOW_MACHINE_PATIENCE_S 400
 #define POLL_INTERVAL 5000
 /* The program's name, perhaps an option with its value, and the message. */
 #define ERROR_LINE "^[^:\n]+: (?:-\\S+(?: \\S+)?: )?([^\n]+)\n\\z"
 
 static char *scratch;
+static bool slow_machine;
 
 char *read_text(const char *path)
 {
@@ -82,7 +83,8 @@ void harness_init(int argc, char **argv, const char *subset)
     const char *binary = g_getenv("QTEST_QEMU_BINARY");
     g_autofree char *absolute = NULL;
 
-    init_gtest(argc, argv, g_getenv("DVM_TEST_SUBSET") ? subset : "");
+    slow_machine = g_getenv("DVM_TEST_SUBSET");
+    init_gtest(argc, argv, slow_machine ? subset : "");
     absolute = g_canonicalize_filename(binary ?: DVM_QEMU_BINARY, NULL);
     g_setenv("QTEST_QEMU_BINARY", absolute, true);
 
@@ -96,7 +98,9 @@ void harness_init(int argc, char **argv, const char *subset)
 
 void wait_more(int64_t start, const char *what)
 {
-    if (g_get_monotonic_time() - start > PATIENCE) {
+    int64_t seconds = (g_get_monotonic_time() - start) / G_USEC_PER_SEC;
+
+    if (seconds >= (slow_machine ? SLOW_MACHINE_PATIENCE_S : PATIENCE_S)) {
         g_error("timed out on %s", what);
     }
     g_usleep(POLL_INTERVAL);

@@ -75,12 +75,9 @@ static char *pattern_for(const Refusal *refusal)
 static void expect_refusal(Cluster *cluster, const Refusal *refusal)
 {
     g_autofree char *pattern = pattern_for(refusal);
-    Process node0;
 
     cluster->local_peers = 1;
-    node0 = cluster_spawn_node0(cluster, NULL);
-    process_expect_error(&node0, pattern);
-    harness_sweep();
+    cluster_expect_error(cluster, NULL, pattern);
 }
 
 static void test_option(const void *opaque)
