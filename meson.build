@@ -5,6 +5,15 @@ dvm_root = meson.current_source_dir()
 dvm_tests = []
 
 subdir('dsm')
+
+dvm_ss = ss.source_set()
+dvm_ss.add(dsm)
+subdir('accel/dvm')
+subdir('hw/dvm-forward')
+subdir('monitor')
+specific_ss.add_all(when: ['CONFIG_SYSTEM_ONLY', 'TARGET_X86_64'],
+                    if_true: dvm_ss)
+
 subdir('tests/unit')
 subdir('tests/guests/tiny')
 subdir('tests/qtest')

@@ -1,0 +1,246 @@
+/*
+ * This process's place among the nodes of one guest, and its links to them.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "qemu/osdep.h"
+#include "qapi/error.h"
+#include "qapi/qapi-events-dvm.h"
+#include "qemu/error-report.h"
+#include "qemu/rcu.h"
+#include "qemu/thread.h"
+#include "qemu/uuid.h"
+#include "system/system.h"
+#include "accel/dvm/clock.h"
+#include "accel/dvm/cluster.h"
+#include "accel/dvm/message.h"
+#include "accel/dvm/ram.h"
+#include "trace.h"
+
+#define GOODBYE_TIME DSM_SECOND
+
+DvmCluster dvm;
+
+static NotifierList start_notifiers;
+static bool leaving;
+
+bool dvm_propagate_gerror(Error **errp, GError *error)
+{
+    error_setg(errp, "%s", error->message);
+    g_error_free(error);
+    return false;
+}
+
+char *dvm_node_name(DsmNode node)
+{
+    g_autofree char *address = NULL;
+
+    if (dvm_is_worker() || !node) {
+        return g_strdup_printf("node %u", node);
+    }
+    address = dsm_address_format(&dvm.nodes[node].address);
+    return g_strdup_printf("node %u (%s)", node, address);
+}
+
+static void *exit_thread(void *status)
+{
+    exit(GPOINTER_TO_INT(status));
+}
+
+/*
+ * The main loop is of no use here: it may be waiting, itself or through a vCPU,
+ * for a page that will never come.
+ */
+static void leave(int status, const char *reason)
+{
+    QemuThread thread;
+
+    if (qatomic_xchg(&leaving, true)) {
+        return;
+    }
+    if (reason) {
+        error_report("dvm: %s", reason);
+    }
+    qemu_thread_create(&thread, "dvm-exit", exit_thread,
+                       GINT_TO_POINTER(status), QEMU_THREAD_DETACHED);
+}
+
+void dvm_fail(const char *format, ...)
+{
+    g_autofree char *reason = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    reason = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    leave(EXIT_FAILURE, reason);
+}
+
+static void node_gone(DsmNode node, DsmLinkState state, const char *reason)
+{
+    g_autofree char *name = dvm_node_name(node);
+
+    if (!dvm_is_worker()) {
+        dvm_fail("lost %s: %s", name, reason);
+    } else if (node) {
+        /* Only node 0 declares a loss. */
+    } else if (state == DSM_LINK_LOST) {
+        dvm_fail("lost %s: %s", name, reason);
+    } else if (qatomic_read(&dvm.stage) == DVM_STAGE_STARTED) {
+        leave(EXIT_SUCCESS, NULL);
+    } else {
+        leave(EXIT_FAILURE, dvm.options.is_local_peer ? NULL :
+              "node 0 could not start the guest; its output says why");
+    }
+}
+
+static void link_changed(void *opaque, DsmNode node, DsmLinkState link,
+                         const char *reason)
+{
+    DvmNodeState state = link == DSM_LINK_UP ? DVM_NODE_STATE_UP :
+                         link == DSM_LINK_RECONNECTING ?
+                         DVM_NODE_STATE_RECONNECTING : DVM_NODE_STATE_LOST;
+
+    trace_dvm_link_changed(node, link, reason ?: "");
+    if (node >= DVM_MAX_NODES || qatomic_read(&leaving)) {
+        return;
+    }
+    if (qatomic_xchg(&dvm.nodes[node].state, state) != state) {
+        qapi_event_send_dvm_node_state(node, state, reason);
+    }
+    if (state == DVM_NODE_STATE_LOST) {
+        node_gone(node, link, reason ?: "it has quit");
+    }
+}
+
+static bool receive(void *opaque, DsmNode from, DsmLane lane, int64_t time,
+                    const void *data, size_t size)
+{
+    const DsmMessage *message = data;
+
+    if (from >= DVM_MAX_NODES) {
+        return false;
+    }
+    dvm_clock_catch_up(time);
+    if (lane == DSM_LANE_IO) {
+        return dvm_message_receive(from, data, size);
+    }
+    if (lane == DSM_LANE_BULK || size < sizeof(*message)) {
+        return false;
+    }
+    trace_dvm_page_message(from, message->type, message->page,
+                           message->version);
+    return dsm_coherence_receive(dvm.coherence, from, data, size);
+}
+
+static void joined(void *opaque, DsmNode self)
+{
+    dvm.self = self;
+    dsm_coherence_join(dvm.coherence, dvm.mesh, self);
+}
+
+static void turned_away(void *opaque, const char *reason)
+{
+    static int64_t quiet_until;
+
+    /* A stranger must not be able to fill the log. */
+    if (dsm_now() >= quiet_until) {
+        quiet_until = dsm_now() + DSM_SECOND;
+        warn_report("dvm: turned a caller away: %s", reason);
+    }
+}
+
+static int64_t message_time(void *opaque)
+{
+    return dvm_clock_now();
+}
+
+static const DsmMeshOps mesh_ops = {
+    .receive = receive,
+    .link_changed = link_changed,
+    .joined = joined,
+    .turned_away = turned_away,
+    .clock = message_time,
+};
+
+static void coherence_failed(void *opaque, const char *reason)
+{
+    dvm_fail("%s", reason);
+}
+
+static const DsmCoherenceOps coherence_ops = {
+    .page_lost = dvm_ram_page_lost,
+    .failed = coherence_failed,
+};
+
+void dvm_cluster_close(void)
+{
+    static bool closed;
+
+    qatomic_set(&leaving, true);
+    if (!qatomic_xchg(&closed, true)) {
+        dsm_mesh_close(dvm.mesh, GOODBYE_TIME);
+    }
+}
+
+static void say_goodbye(Notifier *notifier, void *unused)
+{
+    dvm_cluster_close();
+}
+
+static bool open_mesh(GError **error)
+{
+    const DvmOptions *options = &dvm.options;
+    DsmMeshConfig config = {
+        .listen = options->is_worker ? &options->listen : NULL,
+        .encrypt = options->encrypt,
+    };
+    DsmKey key;
+    QemuUUID uuid;
+
+    if (options->key_file) {
+        if (!dsm_key_load(&key, options->key_file, error)) {
+            return false;
+        }
+        config.key = &key;
+    }
+    /* Not -uuid: two runs of one guest must not be taken for each other. */
+    qemu_uuid_generate(&uuid);
+    memcpy(config.uuid, uuid.data, sizeof(config.uuid));
+    dvm.mesh = dsm_mesh_new(dvm.loop, &config, &mesh_ops, NULL, error);
+    explicit_bzero(&key, sizeof(key));
+    return dvm.mesh;
+}
+
+bool dvm_cluster_open(Error **errp)
+{
+    static Notifier exit_notifier = { .notify = say_goodbye };
+    GError *error = NULL;
+
+    dvm.loop = dsm_loop_new(&error);
+    if (dvm.loop) {
+        dvm.coherence = dsm_coherence_new(dvm.loop, &coherence_ops, NULL,
+                                          &error);
+    }
+    if (!dvm.coherence || !open_mesh(&error)) {
+        return dvm_propagate_gerror(errp, error);
+    }
+    if (!dvm_is_worker()) {
+        joined(NULL, 0);
+    }
+    dvm_message_init();
+    dsm_loop_start(dvm.loop);
+    qemu_add_exit_notifier(&exit_notifier);
+    return true;
+}
+
+void dvm_add_start_notifier(Notifier *notifier)
+{
+    notifier_list_add(&start_notifiers, notifier);
+}
+
+void dvm_cluster_start(void)
+{
+    qatomic_store_release(&dvm.stage, DVM_STAGE_STARTED);
+    notifier_list_notify(&start_notifiers, NULL);
+}

@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+
+block_ss.add(files('hooks.c'))
+
+dvm_ss.add(files(
+  'accel.c',
+  'clock.c',
+  'cluster.c',
+  'cpu-model.c',
+  'debug.c',
+  'engine-kvm.c',
+  'engine-tcg.c',
+  'engine.c',
+  'join.c',
+  'local-peers.c',
+  'message.c',
+  'options.c',
+  'placement.c',
+  'ram.c',
+  'refusals.c',
+  'runstate.c',
+  'vcpu.c',
+  'worker.c',
+))
