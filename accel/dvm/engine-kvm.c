@@ -138,8 +138,7 @@ static int64_t read_tsc(void)
     uint64_t low, high;
 
     /* RDTSC alone may run ahead of the loads before it. */
-    smp_mb();
-    asm volatile("lfence" ::: "memory");
+    __builtin_ia32_lfence();
     mulu64(&low, &high, cpu_get_host_ticks(), tsc.ratio);
     return high << (64 - tsc.fraction_bits) | low >> tsc.fraction_bits;
 }

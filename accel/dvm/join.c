@@ -63,7 +63,8 @@ static bool introduce(DsmNode caller, DsmNode callee, Error **errp)
     };
 
     pstrcpy(connect.address, sizeof(connect.address), address);
-    return dvm_call(caller, DVM_REQUEST(CONNECT, NULL, &connect), NULL, 0, errp);
+    return dvm_call(caller, DVM_REQUEST(CONNECT, NULL, &connect), NULL, 0,
+                    errp);
 }
 
 static bool introduce_workers(Error **errp)

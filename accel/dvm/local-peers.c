@@ -50,7 +50,7 @@ static char *accel_option(const DsmAddress *address)
 static bool spawn(DsmNode node, const char *program, int *ready, Error **errp)
 {
     g_autofree char *accel = accel_option(&dvm.nodes[node].address);
-    g_autofree char *name = g_strdup_printf("dvm-node%u,debug-threads=on", node);
+    g_autofree char *name = g_strdup_printf("node%u,debug-threads=on", node);
     const char *argv[] = { program, "-accel", accel, "-name", name, NULL };
     g_autoptr(GError) error = NULL;
 

@@ -88,7 +88,7 @@ static void follow_user_numa(unsigned numa_count)
         }
     }
     for (unsigned i = 0; i < numa_count; i++) {
-        numa_homes[i] = lenders[numa_count > count ? i * count / numa_count : i];
+        numa_homes[i] = lenders[i * MIN(count, numa_count) / numa_count];
     }
 }
 
@@ -112,7 +112,8 @@ static void create_numa_nodes(MachineState *ms, unsigned count)
         NumaOptions node = { .type = NUMA_OPTIONS_TYPE_NODE };
         NodeInfo *info = &ms->numa_state->nodes[i];
         bool last = i == count - 1;
-        unsigned end = last ? ms->smp.max_cpus : cpu + cpu_counts[numa_homes[i]];
+        unsigned end = last ? ms->smp.max_cpus
+                            : cpu + cpu_counts[numa_homes[i]];
 
         set_numa_options(ms, &node, &error_abort);
         info->node_mem = last ? ms->ram_size - i * share : share;

@@ -29,7 +29,7 @@ static const struct {
     { "vfio-", OUTSIDE },
     { "vhost-", OUTSIDE },
     { "x-pci-proxy", OUTSIDE },
-    { "scsi-block", "the kernel pins its buffers; use scsi-hd or scsi-generic" },
+    { "scsi-block", "the kernel pins its buffers; use scsi-hd" },
     { "ivshmem", OWN_MEMORY },
     { "nvdimm", OWN_MEMORY },
     { "virtio-pmem", OWN_MEMORY },

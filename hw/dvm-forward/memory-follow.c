@@ -24,11 +24,6 @@ static GPtrArray *aliases;
 static Object *alias_owner;
 
 /* A region is freed with its owner, once no flat view refers to it. */
-static MemoryRegion *new_region(void)
-{
-    return g_new0(MemoryRegion, 1);
-}
-
 static void free_with_owner(MemoryRegion *mr)
 {
     OBJECT(mr)->free = g_free;
@@ -74,7 +69,7 @@ static MemoryRegion *create_block(const DvmBlockSpec *spec, Object *owner,
                                   Error **errp)
 {
     g_autofree char *name = g_strdup_printf("dvm-block%u", spec->id);
-    MemoryRegion *mr = new_region();
+    MemoryRegion *mr = g_new0(MemoryRegion, 1);
 
     if (!(spec->is_rom_device ?
           memory_region_init_rom_device_nomigrate(mr, owner, &rom_device_ops,
@@ -142,10 +137,11 @@ static bool range_is_valid(const DvmRange *range)
 
 static void map_range(const DvmRange *range)
 {
-    MemoryRegion *alias = new_region();
+    MemoryRegion *mr = dvm_block_by_id(range->block)->mr;
+    MemoryRegion *alias = g_new0(MemoryRegion, 1);
 
-    memory_region_init_alias(alias, alias_owner, "dvm-range",
-                             dvm_block_by_id(range->block)->mr, range->offset,
+    memory_region_set_readonly(mr, range->is_rom);
+    memory_region_init_alias(alias, alias_owner, "dvm-range", mr, range->offset,
                              range->size);
     free_with_owner(alias);
     memory_region_set_readonly(alias, range->readonly);

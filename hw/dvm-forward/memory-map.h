@@ -25,7 +25,9 @@ typedef struct DvmRange {
     uint64_t size;
     uint64_t offset;
     uint32_t block;
-    uint16_t readonly;
+    /* KVM heeds only the second: that the block itself is a ROM. */
+    uint8_t readonly;
+    uint8_t is_rom;
     /* Seen only in system management mode, above whatever else is there. */
     uint16_t smram;
 } DvmRange;

@@ -77,6 +77,7 @@ static void region_add(MemoryListener *listener, MemoryRegionSection *section)
         .offset = section->offset_within_region,
         .block = (find_block(mr) ?: share(mr))->id,
         .readonly = section->readonly,
+        .is_rom = mr->readonly,
         .smram = listener == &smram_listener,
     };
     g_array_append_val(ranges, range);

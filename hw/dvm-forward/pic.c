@@ -91,7 +91,7 @@ static int read_irq(void)
     uint8_t vector = SPURIOUS_VECTOR;
 
     levels[current_cpu->cpu_index] = false;
-    dvm_call(0, DVM_SIGNAL(PIC_ACK, current_cpu), &vector, sizeof(vector), NULL);
+    dvm_call(0, DVM_SIGNAL(PIC_ACK, current_cpu), &vector, 1, NULL);
     return vector;
 }
 
