@@ -40,6 +40,7 @@ struct DsmCoherence {
     /* The deadline that @hold_timer has, or is about to get. */
     int64_t deadline;
     bool failed;
+    bool abandoned;
 };
 
 static Region *find_region(DsmCoherence *c, uint32_t id)
@@ -336,6 +337,9 @@ bool dsm_coherence_add_region(DsmCoherence *c, const DsmRegionConfig *config,
                              config->home_count * sizeof(DsmExtent));
     g_ptr_array_add(c->regions, g_memdup2(&region, sizeof(region)));
     c->next_region = config->id + 1;
+    if (c->abandoned) {
+        dsm_pager_abandon(&c->pager, &region.memory);
+    }
 
     /* A first touch at home completes at once. */
     for (guint i = 0; i < filled->len && !c->failed; i++) {
@@ -362,12 +366,26 @@ void dsm_coherence_remove_region(DsmCoherence *c, uint32_t id)
     finish(c);
 }
 
+void dsm_coherence_abandon(DsmCoherence *c)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&c->lock);
+
+    c->failed = c->abandoned = true;
+    for (guint i = 0; i < c->regions->len; i++) {
+        Region *region = c->regions->pdata[i];
+
+        dsm_protocol_forget(c->protocol, region->id);
+        dsm_pager_abandon(&c->pager, &region->memory);
+    }
+    finish(c);
+}
+
 static void pin_page(DsmCoherence *c, DsmPage page)
 {
     dsm_protocol_pin(c->protocol, page, dsm_now());
     finish(c);
     c->pinners++;
-    while (region_of(c, page) &&
+    while (region_of(c, page) && !c->abandoned &&
            dsm_protocol_query(c->protocol, page).state != DSM_MODIFIED) {
         g_cond_wait(&c->arrived, &c->lock);
     }
@@ -390,7 +408,7 @@ void dsm_coherence_pin(DsmCoherence *c, DsmPins *pins,
         *pins = (DsmPins) { { pages[1], pages[0] }, 2 };
     }
     for (unsigned i = 0; i < pins->count; i++) {
-        if (region_of(c, pages[i])) {
+        if (region_of(c, pages[i]) && !c->abandoned) {
             pin_page(c, pages[i]);
         }
     }

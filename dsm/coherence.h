@@ -70,6 +70,12 @@ bool dsm_coherence_add_region(DsmCoherence *coherence,
 void dsm_coherence_remove_region(DsmCoherence *coherence, uint32_t id);
 
 /*
+ * Gives up on coherence for good, when pages are lost. Every region turns into
+ * private zeros, and each thread that waits for a page or a pin runs on.
+ */
+void dsm_coherence_abandon(DsmCoherence *coherence);
+
+/*
  * Blocks until this node may write every page that @addresses point into, and
  * keeps it so until the unpin. The caller touches no other shared page in
  * between. Addresses outside any region are skipped. Not the loop's thread.

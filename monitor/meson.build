@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 dvm_ss.add(files(
-  'query.c',
+  'commands.c',
   'stats.c',
   'status.c',
 ))

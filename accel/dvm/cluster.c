@@ -5,14 +5,12 @@
  */
 #include "qemu/osdep.h"
 #include "qapi/error.h"
-#include "qapi/qapi-events-dvm.h"
 #include "qemu/error-report.h"
-#include "qemu/rcu.h"
-#include "qemu/thread.h"
 #include "qemu/uuid.h"
 #include "system/system.h"
 #include "accel/dvm/clock.h"
 #include "accel/dvm/cluster.h"
+#include "accel/dvm/health.h"
 #include "accel/dvm/message.h"
 #include "accel/dvm/ram.h"
 #include "trace.h"
@@ -22,7 +20,6 @@
 DvmCluster dvm;
 
 static NotifierList start_notifiers;
-static bool leaving;
 
 bool dvm_propagate_gerror(Error **errp, GError *error)
 {
@@ -42,74 +39,12 @@ char *dvm_node_name(DsmNode node)
     return g_strdup_printf("node %u (%s)", node, address);
 }
 
-static void *exit_thread(void *status)
-{
-    exit(GPOINTER_TO_INT(status));
-}
-
-/*
- * The main loop is of no use here: it may be waiting, itself or through a vCPU,
- * for a page that will never come.
- */
-static void leave(int status, const char *reason)
-{
-    QemuThread thread;
-
-    if (qatomic_xchg(&leaving, true)) {
-        return;
-    }
-    if (reason) {
-        error_report("dvm: %s", reason);
-    }
-    qemu_thread_create(&thread, "dvm-exit", exit_thread,
-                       GINT_TO_POINTER(status), QEMU_THREAD_DETACHED);
-}
-
-void dvm_fail(const char *format, ...)
-{
-    g_autofree char *reason = NULL;
-    va_list arguments;
-
-    va_start(arguments, format);
-    reason = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    leave(EXIT_FAILURE, reason);
-}
-
-static void node_gone(DsmNode node, DsmLinkState state, const char *reason)
-{
-    g_autofree char *name = dvm_node_name(node);
-
-    if (!dvm_is_worker()) {
-        dvm_fail("lost %s: %s", name, reason);
-    } else if (node) {
-        /* Only node 0 declares a loss. */
-    } else if (state == DSM_LINK_LOST) {
-        dvm_fail("lost %s: %s", name, reason);
-    } else if (qatomic_read(&dvm.stage) == DVM_STAGE_STARTED) {
-        leave(EXIT_SUCCESS, NULL);
-    } else {
-        leave(EXIT_FAILURE, dvm.options.is_local_peer ? NULL :
-              "node 0 could not start the guest; its output says why");
-    }
-}
-
-static void link_changed(void *opaque, DsmNode node, DsmLinkState link,
+static void link_changed(void *opaque, DsmNode node, DsmLinkState state,
                          const char *reason)
 {
-    DvmNodeState state = link == DSM_LINK_UP ? DVM_NODE_STATE_UP :
-                         link == DSM_LINK_RECONNECTING ?
-                         DVM_NODE_STATE_RECONNECTING : DVM_NODE_STATE_LOST;
-
-    trace_dvm_link_changed(node, link, reason ?: "");
-    if (node >= DVM_MAX_NODES || qatomic_read(&leaving)) {
-        return;
-    }
-    if (qatomic_xchg(&dvm.nodes[node].state, state) != state) {
-        qapi_event_send_dvm_node_state(node, state, reason);
-    }
-    if (state == DVM_NODE_STATE_LOST) {
-        node_gone(node, link, reason ?: "it has quit");
+    trace_dvm_link_changed(node, state, reason ?: "");
+    if (node < DVM_MAX_NODES) {
+        dvm_link_changed(node, state, reason);
     }
 }
 
@@ -175,10 +110,7 @@ static const DsmCoherenceOps coherence_ops = {
 
 void dvm_cluster_close(void)
 {
-    static bool closed;
-
-    qatomic_set(&leaving, true);
-    if (!qatomic_xchg(&closed, true)) {
+    if (!qatomic_xchg(&dvm.closed, true)) {
         dsm_mesh_close(dvm.mesh, GOODBYE_TIME);
     }
 }
@@ -229,6 +161,7 @@ bool dvm_cluster_open(Error **errp)
         joined(NULL, 0);
     }
     dvm_message_init();
+    dvm_health_init();
     dsm_loop_start(dvm.loop);
     qemu_add_exit_notifier(&exit_notifier);
     return true;

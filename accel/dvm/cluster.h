@@ -8,6 +8,7 @@
 
 #include "accel/dvm/options.h"
 #include "dsm/coherence.h"
+#include "qemu/atomic.h"
 #include "qemu/notify.h"
 
 typedef enum DvmStage {
@@ -32,6 +33,10 @@ typedef struct DvmCluster {
     DvmOptions options;
     /* Atomic. */
     DvmStage stage;
+    /* Atomic: a node is lost, and the guest with it. */
+    bool fenced;
+    /* Atomic: this process is on its way out. */
+    bool closed;
     DvmEngine engine;
     DsmNode self;
     unsigned node_count;
@@ -51,6 +56,11 @@ extern DvmCluster dvm;
 static inline bool dvm_is_worker(void)
 {
     return dvm.options.is_worker;
+}
+
+static inline bool dvm_is_fenced(void)
+{
+    return qatomic_read(&dvm.fenced);
 }
 
 /* Starts the service thread and, on a worker, listens. */
@@ -76,7 +86,7 @@ void dvm_cluster_start(void);
 /* "node N (ADDRESS)", for messages. The caller frees it. Any thread. */
 char *dvm_node_name(DsmNode node);
 
-/* This node cannot go on. Returns, since the end may take a while. */
+/* health.c: this node cannot go on. Does not wait for the end. Any thread. */
 void dvm_fail(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 /* Takes over @error. Returns false. */

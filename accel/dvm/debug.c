@@ -137,7 +137,8 @@ static void fetch_registers(CPUState *cpu)
     Error *error = NULL;
 
     /* A vCPU that waits for its shadow to finish an access cannot answer. */
-    if (cpu == current_cpu || g_hash_table_contains(fetched, cpu)) {
+    if (cpu == current_cpu || dvm_is_fenced() ||
+        g_hash_table_contains(fetched, cpu)) {
         return;
     }
     bytes = dvm_call_bytes(dvm_cpu_node(cpu), DVM_SIGNAL(GET_REGISTERS, cpu),

@@ -13,6 +13,16 @@ struct APICCommonState;
 struct kvm_run;
 struct Netdev;
 
+/* Output that has been copied out of guest RAM. */
+typedef struct iovec DvmCopy;
+
+static inline void dvm_copy_clear(DvmCopy *copy)
+{
+    free(copy->iov_base);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DvmCopy, dvm_copy_clear)
+
 typedef struct DvmHooks {
     /* The options are all in, and the board is about to be built. */
     void (*before_board)(MachineState *ms);
@@ -26,6 +36,15 @@ typedef struct DvmHooks {
     bool (*decline_vhost)(void);
     /* True if the kernel must not pin these buffers for direct I/O. */
     bool (*must_bounce)(const struct iovec *iov, int count);
+
+    /* A node is lost, and guest RAM no longer means anything. Any thread. */
+    bool (*is_fenced)(void);
+    bool (*refuse_if_fenced)(Error **errp);
+    /*
+     * Returns false if the output can go as it is. Otherwise it has to go from
+     * @copy, or not at all if that stays empty. Any thread.
+     */
+    bool (*copy_out)(const struct iovec *iov, int count, DvmCopy *copy);
 
     bool (*cpu_is_parked)(CPUState *cpu);
     /* In place of waiting for cpu->halt_cond. */

@@ -153,6 +153,9 @@ static void board_done(Notifier *notifier, void *unused)
     }
     dvm_cluster_start();
     dvm_settle();
+    if (dvm_is_fenced()) {
+        exit(EXIT_FAILURE);
+    }
     if (tcg_reason) {
         info_report("dvm: using TCG, since %s", tcg_reason);
     }

@@ -11,6 +11,8 @@ dvm_ss.add(files(
   'engine-kvm.c',
   'engine-tcg.c',
   'engine.c',
+  'fence.c',
+  'health.c',
   'join.c',
   'local-peers.c',
   'message.c',

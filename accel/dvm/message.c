@@ -38,6 +38,7 @@ typedef struct Delivery {
 typedef struct Batch {
     QemuCond answered;
     unsigned pending;
+    int64_t timeout;
     Error *error;
 } Batch;
 
@@ -57,7 +58,7 @@ static const DvmHandler *handlers[DVM_MSG__MAX];
 static QemuMutex lock;
 static QTAILQ_HEAD(, Call) calls = QTAILQ_HEAD_INITIALIZER(calls);
 static uint32_t last_call;
-static Batch published;
+static Batch published = { .timeout = DSM_NEVER };
 
 static GAsyncQueue *control_queue;
 static GAsyncQueue *main_queue;
@@ -98,6 +99,70 @@ void dvm_post(DsmNode to, const DvmRequest *request)
     send_request(to, request, 0);
 }
 
+/* With the lock held. Takes over @error. */
+static void end_call(Call *call, Error *error)
+{
+    Batch *batch = call->batch;
+
+    if (error) {
+        g_autofree char *name = dvm_node_name(call->to);
+
+        error_prepend(&error, "%s: ", name);
+        if (batch == &published) {
+            dvm_fail("%s", error_get_pretty(error));
+        }
+        error_propagate(&batch->error, error);
+    }
+    QTAILQ_REMOVE(&calls, call, link);
+    g_free(call);
+    if (!--batch->pending || batch == &published) {
+        qemu_cond_broadcast(&batch->answered);
+    }
+}
+
+/* With the lock held. */
+static void abandon_call(Call *call)
+{
+    Error *error = NULL;
+
+    if (call->batch != &published) {
+        error_setg(&error, dvm_is_fenced() ? "the guest has lost a node"
+                                           : "no answer");
+    }
+    end_call(call, error);
+}
+
+/* Those of @batch, or all. With the lock held. */
+static void abandon_calls(Batch *batch)
+{
+    Call *call, *next;
+
+    QTAILQ_FOREACH_SAFE(call, &calls, link, next) {
+        if (!batch || call->batch == batch) {
+            abandon_call(call);
+        }
+    }
+}
+
+void dvm_message_abandon(void)
+{
+    QEMU_LOCK_GUARD(&lock);
+
+    abandon_calls(NULL);
+    qemu_cond_broadcast(&published.answered);
+}
+
+/* A call with a time-out is not worth making unless it can be answered. */
+static bool is_futile(DsmNode to, int64_t timeout)
+{
+    if (timeout != DSM_NEVER &&
+        qatomic_read(&dvm.nodes[to].state) != DVM_NODE_STATE_UP) {
+        return true;
+    }
+    /* A worker's vCPU must not run on with an answer that was made up. */
+    return timeout == DSM_NEVER && dvm_is_fenced() && !dvm_is_worker();
+}
+
 static void start_call(Batch *batch, DsmNode to, const DvmRequest *request,
                        void *reply, size_t size)
 {
@@ -111,26 +176,12 @@ static void start_call(Batch *batch, DsmNode to, const DvmRequest *request,
         };
         QTAILQ_INSERT_TAIL(&calls, call, link);
         batch->pending++;
+        if (is_futile(to, batch->timeout)) {
+            abandon_call(call);
+            return;
+        }
     }
     send_request(to, request, id);
-}
-
-/* With the lock held. Takes over @error. */
-static void end_call(Call *call, Error *error)
-{
-    Batch *batch = call->batch;
-
-    if (error) {
-        g_autofree char *name = dvm_node_name(call->to);
-
-        error_prepend(&error, "%s: ", name);
-        error_propagate(&batch->error, error);
-    }
-    QTAILQ_REMOVE(&calls, call, link);
-    g_free(call);
-    if (!--batch->pending || batch == &published) {
-        qemu_cond_broadcast(&batch->answered);
-    }
 }
 
 static bool receive_reply(DsmNode from, const Header *header, size_t size)
@@ -172,30 +223,16 @@ static bool drop_bql(void)
     return held;
 }
 
-static void abandon_calls(Batch *batch)
-{
-    Call *call, *next;
-
-    QTAILQ_FOREACH_SAFE(call, &calls, link, next) {
-        if (call->batch == batch) {
-            Error *error = NULL;
-
-            error_setg(&error, "no answer");
-            end_call(call, error);
-        }
-    }
-}
-
-static bool finish_batch(Batch *batch, int64_t timeout, Error **errp)
+static bool finish_batch(Batch *batch, Error **errp)
 {
     bool held = drop_bql();
 
     WITH_QEMU_LOCK_GUARD(&lock) {
         while (batch->pending) {
-            if (timeout == DSM_NEVER) {
+            if (batch->timeout == DSM_NEVER) {
                 qemu_cond_wait(&batch->answered, &lock);
             } else if (!qemu_cond_timedwait(&batch->answered, &lock,
-                                            timeout / DSM_MS)) {
+                                            batch->timeout / DSM_MS)) {
                 abandon_calls(batch);
             }
         }
@@ -211,11 +248,11 @@ static bool finish_batch(Batch *batch, int64_t timeout, Error **errp)
 bool dvm_call(DsmNode to, const DvmRequest *request, void *reply, size_t size,
               Error **errp)
 {
-    Batch batch = { .pending = 0 };
+    Batch batch = { .timeout = DSM_NEVER };
 
     qemu_cond_init(&batch.answered);
     start_call(&batch, to, request, reply, size);
-    return finish_batch(&batch, DSM_NEVER, errp);
+    return finish_batch(&batch, errp);
 }
 
 GByteArray *dvm_call_bytes(DsmNode to, const DvmRequest *request, Error **errp)
@@ -229,7 +266,7 @@ GByteArray *dvm_call_bytes(DsmNode to, const DvmRequest *request, Error **errp)
 bool dvm_call_all(const DvmRequest *request, void *replies, size_t size,
                   int64_t timeout, Error **errp)
 {
-    Batch batch = { .pending = 0 };
+    Batch batch = { .timeout = timeout };
 
     if (!dvm.mesh) {
         return true;
@@ -239,7 +276,7 @@ bool dvm_call_all(const DvmRequest *request, void *replies, size_t size,
         start_call(&batch, node, request,
                    size ? (char *)replies + node * size : NULL, size);
     }
-    return finish_batch(&batch, timeout, errp);
+    return finish_batch(&batch, errp);
 }
 
 static void settle_cpu(CPUState *cpu, run_on_cpu_data unused)
@@ -262,12 +299,16 @@ static bool is_settled(uint32_t newest)
 {
     Call *call;
 
+    if (published.error) {
+        /* Hold the guest back until it is fenced, or this process ends. */
+        return dvm_is_fenced() && !dvm_is_worker();
+    }
     QTAILQ_FOREACH(call, &calls, link) {
         if (call->batch == &published) {
-            return (int32_t)(call->id - newest) > 0 && !published.error;
+            return (int32_t)(call->id - newest) > 0;
         }
     }
-    return !published.error;
+    return true;
 }
 
 void dvm_settle(void)
@@ -287,9 +328,6 @@ void dvm_settle(void)
     held = drop_bql();
     WITH_QEMU_LOCK_GUARD(&lock) {
         while (!is_settled(newest)) {
-            if (published.error) {
-                dvm_fail("%s", error_get_pretty(published.error));
-            }
             qemu_cond_wait(&published.answered, &lock);
         }
     }
@@ -371,7 +409,8 @@ static bool fits(const DvmHandler *handler, DsmNode from, const Header *header,
 {
     CPUState *cpu;
 
-    if (qatomic_load_acquire(&dvm.stage) !=
+    if (handler->stage != DVM_ANY_STAGE &&
+        qatomic_load_acquire(&dvm.stage) !=
         (handler->stage ?: DVM_STAGE_STARTED)) {
         return false;
     }

@@ -46,6 +46,9 @@ typedef enum DvmMessageType {
     DVM_MSG_EOI,
     DVM_MSG_PIC_LEVEL,
     DVM_MSG_PIC_ACK,
+    /* health.c, fence.c */
+    DVM_MSG_LINK_REPORT,
+    DVM_MSG_HALT,
     /* monitor/ */
     DVM_MSG_STATUS,
     DVM_MSG__MAX,
@@ -74,6 +77,8 @@ typedef enum DvmRoute {
     DVM_TO_NODE0,
 } DvmRoute;
 
+#define DVM_ANY_STAGE (DVM_STAGE_STARTED + 1)
+
 typedef struct DvmMessage {
     DsmNode from;
     CPUState *cpu;
@@ -94,7 +99,7 @@ typedef struct DvmHandler {
     void (*handle)(const DvmMessage *message, Error **errp);
     DvmContext context;
     DvmRoute route;
-    /* DVM_STAGE_STARTED if left out. */
+    /* DVM_STAGE_STARTED if left out; may be DVM_ANY_STAGE. */
     DvmStage stage;
     /* The payload: @size bytes, and then any number of @item_size each. */
     size_t size;
@@ -158,6 +163,12 @@ void dvm_settle(void);
 
 /* On a worker before its main loop runs: waits for and runs one DVM_ON_MAIN. */
 void dvm_message_serve_one(void);
+
+/*
+ * On node 0, once the guest is fenced: ends every wait. Later calls fail at
+ * once, except for those that have a time-out.
+ */
+void dvm_message_abandon(void);
 
 /* For cluster.c. */
 void dvm_message_init(void);

@@ -113,6 +113,23 @@ static bool parse_join_timeout(DvmOptions *options, const char *value,
     return parse_number(&options->join_timeout, value, 86400, errp);
 }
 
+static bool parse_link_timeout(DvmOptions *options, const char *value,
+                               Error **errp)
+{
+    return parse_number(&options->link_timeout, value, INT32_MAX, errp);
+}
+
+static bool parse_on_node_loss(DvmOptions *options, const char *value,
+                               Error **errp)
+{
+    options->poweroff_on_loss = !strcmp(value, "poweroff");
+    if (!options->poweroff_on_loss && strcmp(value, "pause")) {
+        error_setg(errp, "expected pause or poweroff");
+        return false;
+    }
+    return true;
+}
+
 static bool parse_local(DvmOptions *options, const char *value, Error **errp)
 {
     return parse_switch(&options->is_local_peer, value, errp);
@@ -127,6 +144,8 @@ static const Option all_options[] = {
     { "engine", parse_engine, true },
     { "cpu-limit", parse_cpu_limit },
     { "join-timeout", parse_join_timeout, true },
+    { "link-timeout", parse_link_timeout },
+    { "on-node-loss", parse_on_node_loss, true },
     { "x-local", parse_local },
 };
 

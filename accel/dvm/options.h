@@ -23,7 +23,10 @@ typedef struct DvmOptions {
     char *key_file;
     bool encrypt;
     uint32_t cpu_limit;
+    /* In seconds. A link's time-out of 0 means never. */
     uint32_t join_timeout;
+    uint32_t link_timeout;
+    bool poweroff_on_loss;
     /* This worker is a child of node 0, which does the talking. */
     bool is_local_peer;
 } DvmOptions;

@@ -41,7 +41,7 @@ DvmBlock *dvm_block_by_ram_addr(ram_addr_t ram_addr)
     return FIND_BLOCK(ram_addr - block->ram_addr < block->size);
 }
 
-static bool must_bounce(const struct iovec *iov, int count)
+bool dvm_ram_is_shared(const struct iovec *iov, int count)
 {
     RCU_READ_LOCK_GUARD();
 
@@ -115,7 +115,7 @@ void dvm_ram_unshare(DvmBlock *block)
 
 static void start(Notifier *notifier, void *unused)
 {
-    dvm_hooks.must_bounce = must_bounce;
+    dvm_hooks.must_bounce = dvm_ram_is_shared;
 }
 
 DVM_ON_START(start)

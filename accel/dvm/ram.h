@@ -35,6 +35,9 @@ DvmBlock *dvm_block_by_id(uint32_t id);
 DvmBlock *dvm_block_by_host(const void *host);
 DvmBlock *dvm_block_by_ram_addr(ram_addr_t ram_addr);
 
+/* Does any of these buffers lie in a shared block? Any thread. */
+bool dvm_ram_is_shared(const struct iovec *iov, int count);
+
 /* DsmCoherenceOps.page_lost. */
 void dvm_ram_page_lost(void *block, uint64_t index);
 

@@ -36,10 +36,11 @@ static void command_all(const DvmRequest *request, void *replies, size_t size)
 {
     Error *error = NULL;
 
-    if (!dvm_call_all(request, replies, size, DSM_NEVER, &error)) {
+    if (!dvm_call_all(request, replies, size, DSM_NEVER, &error) &&
+        !dvm_is_fenced()) {
         dvm_fail("%s", error_get_pretty(error));
-        error_free(error);
     }
+    error_free(error);
 }
 
 static void do_nothing(CPUState *cpu, run_on_cpu_data unused)

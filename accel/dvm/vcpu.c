@@ -51,7 +51,7 @@ void dvm_cpu_wake(CPUState *cpu)
 
 static bool cpu_is_parked(CPUState *cpu)
 {
-    return !dvm_cpu_is_local(cpu);
+    return !dvm_cpu_is_local(cpu) || dvm_is_fenced();
 }
 
 static void cpu_sleep(CPUState *cpu)

@@ -186,6 +186,19 @@ void dsm_pager_detach(DsmPager *pager, DsmMemory *memory)
     }
 }
 
+void dsm_pager_abandon(DsmPager *pager, DsmMemory *memory)
+{
+    struct uffdio_range range = { (uintptr_t)memory->view, memory->size };
+
+    /* Zeros, since stale bytes could pass for a request to a device. */
+    if (mmap(memory->view, memory->size, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED,
+             -1, 0) == MAP_FAILED) {
+        control(pager, UFFDIO_UNREGISTER, &range);
+    }
+    control(pager, UFFDIO_WAKE, &range);
+}
+
 uint64_t dsm_memory_resident(const DsmMemory *memory)
 {
     struct stat status;

@@ -46,6 +46,8 @@ void dsm_pager_close(DsmPager *pager);
 bool dsm_pager_attach(DsmPager *pager, DsmMemory *memory, void *view,
                       size_t size, GError **error);
 void dsm_pager_detach(DsmPager *pager, DsmMemory *memory);
+/* Puts private zeros in the place of the view, and wakes all who wait there. */
+void dsm_pager_abandon(DsmPager *pager, DsmMemory *memory);
 uint64_t dsm_memory_resident(const DsmMemory *memory);
 
 /* Does not block. Returns how many of DSM_MAX_FAULTS it has filled in. */

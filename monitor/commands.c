@@ -1,16 +1,19 @@
 /*
- * query-dvm, and its HMP form.
+ * DVM's QMP commands, and their HMP forms.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "qemu/osdep.h"
 #include "hw/core/cpu.h"
+#include "monitor/hmp.h"
 #include "monitor/monitor.h"
 #include "qapi/error.h"
 #include "qapi/qapi-commands-dvm.h"
 #include "qapi/type-helpers.h"
 #include "qemu/cutils.h"
 #include "qemu/module.h"
+#include "qobject/qdict.h"
+#include "accel/dvm/health.h"
 #include "accel/dvm/vcpu.h"
 #include "monitor/status.h"
 
@@ -96,9 +99,46 @@ static HumanReadableText *info_dvm(Error **errp)
     return human_readable_text_from_str(text);
 }
 
+static bool check_worker(uint16_t node, Error **errp)
+{
+    if (!dvm_check_monitor(errp)) {
+        return false;
+    }
+    if (!node || node >= dvm.node_count) {
+        error_setg(errp, "there is no worker with the id %u", node);
+        return false;
+    }
+    return true;
+}
+
+void qmp_x_dvm_cut_link(uint16_t node, Error **errp)
+{
+    if (check_worker(node, errp)) {
+        dsm_mesh_cut(dvm.mesh, node);
+    }
+}
+
+void qmp_dvm_fence_node(uint16_t node, Error **errp)
+{
+    if (check_worker(node, errp) && !dvm_fence_if_silent(node)) {
+        error_setg(errp, "node %u is up, and only a silent node can be fenced",
+                   node);
+    }
+}
+
+static void hmp_fence_node(Monitor *mon, const QDict *qdict)
+{
+    int64_t node = qdict_get_int(qdict, "node");
+    Error *error = NULL;
+
+    qmp_dvm_fence_node(MIN((uint64_t)node, UINT16_MAX), &error);
+    hmp_handle_error(mon, error);
+}
+
 static void register_commands(void)
 {
     monitor_register_hmp_info_hrt("dvm", info_dvm);
+    monitor_register_hmp("dvm_fence_node", false, hmp_fence_node);
 }
 
 type_init(register_commands)
