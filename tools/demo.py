@@ -59,12 +59,12 @@ class Traffic:
         titles = ("resident", "pages in", "pages out", "pages in/s", "interrupts")
         lines = [layout.format("node", "vCPUs", *titles, "remote I/O")]
         for node, counters, old in zip(nodes, stats, received, strict=True):
-            cpus = node["cpus"]
+            cpus, size = node["cpus"], f"{node['resident'] >> 20} MiB"
             lines.append(
                 layout.format(
                     node["id"],
                     f"{cpus[0]}-{cpus[-1]}" if len(cpus) > 1 else cpus[0],
-                    f"{node['resident'] >> 20} MiB",
+                    size if node["state"] == "up" else node["state"],
                     counters["pages-received"],
                     counters["pages-sent"],
                     round((counters["pages-received"] - old) / (now - then)),

@@ -157,6 +157,12 @@ class Machine:
             time.sleep(self.host.slowness)
             raise HarnessError(f"the guest's kernel reported '{trouble[0]}'")
 
+    def _check_workers(self) -> None:
+        """The loss of one pauses the guest, which is then not worth waiting for."""
+        ended = any(worker.status() is not None for worker in self.processes[1:])
+        if ended or select.select(self._local_peers, [], [], 0)[0]:
+            raise HarnessError("a worker has exited")
+
     def check(self) -> None:
         """Fails if QEMU has exited or the guest's kernel has complained."""
         self._check_kernel()
@@ -188,6 +194,8 @@ class Machine:
         def arrived() -> object:
             nonlocal found
             found = port.take_through(pattern)
+            if not found:
+                self._check_workers()
             return found
 
         self.wait(arrived, what, timeout)

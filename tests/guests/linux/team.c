@@ -8,7 +8,7 @@
 #include <sched.h>
 #include <time.h>
 
-enum { SPINS = 20000, FIRST_SLEEP_US = 100, LONGEST_SLEEP_US = 10000 };
+enum { SPINS = 100000, FIRST_SLEEP_US = 100, LONGEST_SLEEP_US = 10000 };
 
 int team_cpus[MAX_THREADS];
 int team_size;
@@ -71,8 +71,10 @@ void wait_for(const uint64_t *word, uint64_t value)
             continue;
         }
         usleep(sleep_us);
+
+        /* Doubling would let threads that take turns outsleep each other. */
         if (sleep_us < LONGEST_SLEEP_US) {
-            sleep_us *= 2;
+            sleep_us += sleep_us / 8;
         }
     }
 }
