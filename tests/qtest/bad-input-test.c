@@ -37,7 +37,6 @@ static const BadOptions node0_options[] = {
     { "address-port-text", "key-file=key,peer=tcp:127.0.0.1:x", "port" },
     { "address-port-range", "key-file=key,peer=tcp:127.0.0.1:65536", "port" },
     { "address-no-path", "peer=unix:", "path" },
-    { "address-twice", "peer=unix:a,peer=unix:a", "unix:a.*(twice|once)" },
 
     { "tcp-without-key", "peer=tcp:127.0.0.1:PORT", "key-file" },
     { "rdma-without-key", "peer=rdma:127.0.0.1:PORT", "key-file" },
@@ -179,13 +178,34 @@ static void test_vcpus_over_limits(void)
     cluster_expect_error(&cluster, NULL, "cpu-limit");
 }
 
-/* No processor has both of these features, and nor has TCG. */
+static void test_peer_twice(void)
+{
+    Cluster cluster = { .workers = 1 };
+    g_autofree char *options = NULL;
+    Process node0;
+
+    cluster_prepare(&cluster);
+    cluster.options = options = g_strconcat(",peer=", cluster.addresses[0],
+                                            NULL);
+    cluster_start_workers(&cluster);
+    node0 = cluster_spawn_node0(&cluster, NULL);
+    process_expect_error(&node0, cluster.addresses[0]);
+    /* It has ended or still listens, depending on when node 0 noticed. */
+    process_kill(&cluster.processes[0], SIGTERM);
+    harness_sweep();
+}
+
+/* No processor has both of these features. */
 static void test_missing_cpu_feature(void)
 {
     Cluster cluster = {
         .local_peers = 1, .arguments = "-cpu qemu64,+avx512pf,+xstore",
     };
 
+    if (!g_str_equal(test_engine(), "kvm")) {
+        g_test_skip("the features of TCG do not depend on the host");
+        return;
+    }
     cluster_expect_error(&cluster, NULL, "avx512pf|xstore");
 }
 
@@ -203,5 +223,6 @@ int main(int argc, char **argv)
     g_test_add_func("/bad-input/socket-in-use", test_address_in_use);
     g_test_add_func("/bad-input/vcpus-over-limits", test_vcpus_over_limits);
     g_test_add_func("/bad-input/cpu-feature", test_missing_cpu_feature);
+    g_test_add_func("/bad-input/peer-twice", test_peer_twice);
     return g_test_run();
 }

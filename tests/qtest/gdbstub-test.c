@@ -12,6 +12,7 @@
 #define REMOTE_CPU 1
 /* Threads count from 1. */
 #define REMOTE_THREAD "02"
+#define WORD_DIGITS 16
 #define REPLY_TIMEOUT_S 60
 
 enum { R12 = 12, R13 = 13, RIP = 16 };
@@ -70,18 +71,21 @@ static char *G_GNUC_PRINTF(2, 3) ask(Session *session, const char *format, ...)
         assert_matches(reply_, pattern);                                     \
     } while (0)
 
-/* Consumes a reply of eight bytes, which come lowest first. */
-static uint64_t to_value(char *reply)
+/* Consumes a reply, for one of its words; their bytes come lowest first. */
+static uint64_t take_word(char *reply, int index)
 {
-    g_autofree char *digits = reply;
+    g_autofree char *text = reply;
+    g_autofree char *digits = NULL;
 
-    assert_matches(digits, "^[0-9a-f]{16}$");
+    g_assert_cmpuint(strlen(text), >=, (index + 1) * WORD_DIGITS);
+    digits = g_strndup(text + index * WORD_DIGITS, WORD_DIGITS);
     return bswap64(g_ascii_strtoull(digits, NULL, 16));
 }
 
+/* As gdb does. The stub's 'p' and 'P' count on a 'g' since the last stop. */
 static uint64_t get_register(Session *session, int number)
 {
-    return to_value(ask(session, "p%x", number));
+    return take_word(ask(session, "g"), number);
 }
 
 static uint64_t count(Session *session, int cpu)
@@ -135,8 +139,8 @@ static void step(Session *session)
 
 static void test_read(Session *session, const void *unused)
 {
-    uint64_t value = to_value(ask(session, "m%lx,8",
-                                  COUNTER_VALUE(REMOTE_CPU)));
+    uint64_t value = take_word(ask(session, "m%lx,8",
+                                   COUNTER_VALUE(REMOTE_CPU)), 0);
 
     g_assert_cmphex(get_register(session, R13), ==, COUNTER_MARK(REMOTE_CPU));
     g_assert_cmpuint(value, ==, count(session, REMOTE_CPU));
@@ -146,6 +150,7 @@ static void test_write(Session *session, const void *unused)
 {
     uint64_t far_ahead = 1ull << 60;
 
+    g_assert_cmpuint(get_register(session, R12), <, far_ahead);
     expect(session, "^OK$", "P%x=%016" PRIx64, R12, bswap64(far_ahead));
     expect(session, "^OK$", "P%x=%016" PRIx64, RIP,
            bswap64(COUNTER_LOOP(REMOTE_CPU)));

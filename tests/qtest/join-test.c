@@ -106,14 +106,14 @@ static void test_late_worker(const void *tcp)
 {
     Cluster cluster = {
         .workers = 1, .tcp = tcp, .cpus = 2, .guest = "smp",
-        .arguments = "-device isa-debug-exit",
+        .arguments = "-device isa-debug-exit -chardev file,id=up,path=up",
     };
     Process node0;
 
     cluster_prepare(&cluster);
     node0 = cluster_spawn_node0(&cluster, NULL);
-    /* The serial port's file appears just before the accelerator starts. */
-    WAIT_UNTIL(g_file_test("guest.log", G_FILE_TEST_EXISTS));
+    /* Character devices open just before the accelerator starts. */
+    WAIT_UNTIL(g_file_test("up", G_FILE_TEST_EXISTS));
     g_usleep(G_USEC_PER_SEC);
     g_assert_false(process_has_ended(&node0));
     cluster_start_workers(&cluster);

@@ -133,6 +133,8 @@ static void test_while_running(void)
     for (int i = 0; i < ARRAY_SIZE(commands); i++) {
         expect_monitor_refusal(&cluster, commands[i].input, &commands[i]);
     }
+    /* HMP leaves the guest stopped after any loadvm that fails. */
+    qtest_qmp_assert_success(cluster.qts, "{'execute': 'cont'}");
     count = qtest_readq(cluster.qts, COUNTER_VALUE(1));
     WAIT_UNTIL(qtest_readq(cluster.qts, COUNTER_VALUE(1)) > count);
     cluster_quit(&cluster);
