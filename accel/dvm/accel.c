@@ -14,8 +14,9 @@
 #include "qobject/qdict.h"
 #include "accel/dvm/hooks.h"
 #include "accel/dvm/join.h"
-#include "accel/dvm/refusals.h"
 #include "accel/dvm/placement.h"
+#include "accel/dvm/ram.h"
+#include "accel/dvm/refusals.h"
 
 static bool dvm_allowed;
 static bool topology_is_open;
@@ -48,6 +49,7 @@ static void take_options(QemuOpts *opts)
     dvm_options_parse(&dvm.options, opts, &error_fatal);
     dvm.stage = DVM_STAGE_JOINING;
     dvm_refusals_init();
+    dvm_hooks.ram_set_dirty = dvm_ram_set_dirty;
 }
 
 static bool names_topology(const QDict *smp)

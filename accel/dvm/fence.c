@@ -38,25 +38,21 @@ static bool refuse_if_fenced(Error **errp)
 
 static bool copy_out(const struct iovec *iov, int count, DvmCopy *copy)
 {
-    size_t size;
-    void *bytes;
+    size_t size = iov_size(iov, count);
+    bool shared = size && dvm_ram_is_shared(iov, count);
+    void *bytes = shared ? qemu_try_memalign(DSM_PAGE_SIZE, size) : NULL;
 
-    if (!dvm_ram_is_shared(iov, count)) {
-        smp_rmb();
-        return dvm_is_fenced();
-    }
-    size = iov_size(iov, count);
-    bytes = qemu_try_memalign(DSM_PAGE_SIZE, size);
     if (bytes) {
         iov_to_buf(iov, count, 0, bytes, size);
     }
+    /* If any read so far saw a false page, this sees the fence. */
     smp_rmb();
     if (dvm_is_fenced()) {
         qemu_vfree(bytes);
-    } else {
-        *copy = (DvmCopy) { bytes, size };
+        return true;
     }
-    return true;
+    *copy = (DvmCopy) { bytes, size };
+    return shared;
 }
 
 /* Being fenced parks every vCPU, as soon as it looks. */
@@ -64,7 +60,7 @@ static void raise_fence(void)
 {
     CPUState *cpu;
 
-    qatomic_set_mb(&dvm.fenced, true);
+    qatomic_xchg(&dvm.fenced, true);
     for (unsigned i = 0; (cpu = dvm_cpu_by_index(i)); i++) {
         qemu_cpu_kick(cpu);
     }
@@ -98,7 +94,6 @@ void dvm_fence_guest(const char *reason)
         return;
     }
     first_reason = g_strdup(reason);
-    smp_wmb();
     raise_fence();
     DVM_FOREACH_PEER(node) {
         dvm_post(node, DVM_SIGNAL(HALT, NULL));

@@ -14,6 +14,7 @@
 #include "accel/dvm/message.h"
 
 #define WATCH_PERIOD (100 * DSM_MS)
+#define EXIT_TIME (1500 * DSM_MS)
 
 /* From a worker, about its link to @node or about itself. A reason follows. */
 typedef struct LinkReport {
@@ -29,27 +30,35 @@ static bool quitting;
 
 static void *exit_thread(void *status)
 {
+    dvm_cluster_close();
     exit(GPOINTER_TO_INT(status));
+}
+
+static void exit_abruptly(void *status)
+{
+    _exit(GPOINTER_TO_INT(status));
 }
 
 /*
  * The main loop is of no use here: it may be waiting, itself or through a vCPU,
- * for a page that will never come.
+ * for a page that will never come. Even exit() needs the BQL to tidy up.
  */
 static void leave(int status, const char *reason)
 {
-    static bool leaving;
+    static DsmTimer last_resort;
     QemuThread thread;
 
-    if (leaving || qatomic_read(&dvm.closed)) {
+    if (last_resort.expired || qatomic_read(&dvm.closed)) {
         return;
     }
-    leaving = true;
     if (reason) {
         error_report("dvm: %s", reason);
     }
-    qemu_thread_create(&thread, "dvm-exit", exit_thread,
-                       GINT_TO_POINTER(status), QEMU_THREAD_DETACHED);
+    last_resort.expired = exit_abruptly;
+    last_resort.opaque = GINT_TO_POINTER(status);
+    dsm_loop_set_timer(dvm.loop, &last_resort, dsm_now() + EXIT_TIME);
+    qemu_thread_create(&thread, "dvm-exit", exit_thread, last_resort.opaque,
+                       QEMU_THREAD_DETACHED);
 }
 
 static bool has_started(void)

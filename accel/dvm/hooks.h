@@ -26,6 +26,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DvmCopy, dvm_copy_clear)
 typedef struct DvmHooks {
     /* The options are all in, and the board is about to be built. */
     void (*before_board)(MachineState *ms);
+    /* In place of marking a new RAM block as dirty. */
+    void (*ram_set_dirty)(uintptr_t start, uintptr_t length);
 
     /* These return true, with an error, for what cannot be kept coherent. */
     bool (*refuse)(const char *what, Error **errp);

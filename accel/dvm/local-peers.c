@@ -34,12 +34,18 @@ static void end_children(Notifier *notifier, void *unused)
     }
 }
 
+/* In an option's value, a comma is written twice. */
+static char *quote(const char *value)
+{
+    g_auto(GStrv) parts = g_strsplit(value ?: "", ",", 0);
+
+    return g_strjoinv(",,", parts);
+}
+
 static char *accel_option(const DsmAddress *address)
 {
     g_autofree char *listen = dsm_address_format(address);
-    /* A comma in an option's value is written twice. */
-    g_auto(GStrv) parts = g_strsplit(dvm.options.key_file ?: "", ",", 0);
-    g_autofree char *key_file = g_strjoinv(",,", parts);
+    g_autofree char *key_file = quote(dvm.options.key_file);
 
     return g_strdup_printf("dvm,x-local=on,listen=%s,encrypt=%s%s%s", listen,
                            dvm.options.encrypt ? "on" : "off",
@@ -51,7 +57,12 @@ static bool spawn(DsmNode node, const char *program, int *ready, Error **errp)
 {
     g_autofree char *accel = accel_option(&dvm.nodes[node].address);
     g_autofree char *name = g_strdup_printf("node%u,debug-threads=on", node);
-    const char *argv[] = { program, "-accel", accel, "-name", name, NULL };
+    g_autofree char *user = quote(dvm.options.user);
+    g_autofree char *run_with = g_strconcat("user=", user, NULL);
+    const char *argv[] = {
+        program, "-accel", accel, "-name", name,
+        *user ? "-run-with" : NULL, run_with, NULL
+    };
     g_autoptr(GError) error = NULL;
 
     if (!g_spawn_async_with_pipes(NULL, (char **)argv, NULL,

@@ -8,6 +8,7 @@ dvm_ss.add(files(
   'cluster.c',
   'cpu-model.c',
   'debug.c',
+  'dirty-log.c',
   'engine-kvm.c',
   'engine-tcg.c',
   'engine.c',

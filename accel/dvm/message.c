@@ -401,7 +401,12 @@ static void deliver_on_main(void *unused)
 
 void dvm_message_serve_one(void)
 {
-    deliver(g_async_queue_pop(main_queue));
+    Delivery *delivery;
+
+    bql_unlock();
+    delivery = g_async_queue_pop(main_queue);
+    bql_lock();
+    deliver(delivery);
 }
 
 static bool fits(const DvmHandler *handler, DsmNode from, const Header *header,

@@ -5,6 +5,7 @@
  */
 #include "qemu/osdep.h"
 #include "qapi/error.h"
+#include "qemu/config-file.h"
 #include "qemu/cutils.h"
 #include "qemu/option.h"
 #include "qom/object.h"
@@ -177,9 +178,23 @@ static int parse_one(void *opaque, const char *name, const char *value,
     return -1;
 }
 
-static bool check_key(const DvmOptions *options, const DsmAddress *address,
-                      Error **errp)
+static int find_user(void *user, QemuOpts *opts, Error **errp)
 {
+    const char **result = user;
+
+    *result = qemu_opt_get(opts, "user") ?: *result;
+    return 0;
+}
+
+static bool check_address(const DvmOptions *options, const DsmAddress *address,
+                          Error **errp)
+{
+    if (address->transport == DSM_TRANSPORT_RDMA && options->user) {
+        error_setg(errp, "rdma: cannot go with -run-with user=, after which "
+                   "the kernel refuses its descriptors; start QEMU as that "
+                   "user");
+        return false;
+    }
     if (address->transport != DSM_TRANSPORT_UNIX && !options->key_file) {
         error_setg(errp, "tcp: and rdma: need key-file=PATH; make one with "
                    "'(umask 077; openssl rand -hex 32 > dvm.key)' and copy it "
@@ -201,7 +216,7 @@ static bool check_worker(const DvmOptions *options, QemuOpts *opts,
             return false;
         }
     }
-    return check_key(options, &options->listen, errp);
+    return check_address(options, &options->listen, errp);
 }
 
 bool dvm_options_parse(DvmOptions *options, QemuOpts *opts, Error **errp)
@@ -215,6 +230,8 @@ bool dvm_options_parse(DvmOptions *options, QemuOpts *opts, Error **errp)
     if (qemu_opt_foreach(opts, parse_one, options, errp)) {
         return false;
     }
+    qemu_opts_foreach(qemu_find_opts("run-with"), find_user, &options->user,
+                      NULL);
     if (options->is_worker) {
         return check_worker(options, opts, errp);
     }
@@ -222,7 +239,7 @@ bool dvm_options_parse(DvmOptions *options, QemuOpts *opts, Error **errp)
         return too_many_nodes(errp);
     }
     for (unsigned i = 0; i < options->peer_count; i++) {
-        if (!check_key(options, &options->peers[i], errp)) {
+        if (!check_address(options, &options->peers[i], errp)) {
             return false;
         }
     }

@@ -38,6 +38,9 @@ DvmBlock *dvm_block_by_ram_addr(ram_addr_t ram_addr);
 /* Does any of these buffers lie in a shared block? Any thread. */
 bool dvm_ram_is_shared(const struct iovec *iov, int count);
 
+/* dirty-log.c: marks RAM that is being added as dirty. */
+void dvm_ram_set_dirty(ram_addr_t start, ram_addr_t length);
+
 /* DsmCoherenceOps.page_lost. */
 void dvm_ram_page_lost(void *block, uint64_t index);
 
