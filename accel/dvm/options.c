@@ -42,10 +42,20 @@ static bool parse_switch(bool *result, const char *value, Error **errp)
 
 static bool parse_address(DsmAddress *address, const char *value, Error **errp)
 {
+    g_autofree char *path = NULL, *absolute = NULL;
     GError *error = NULL;
 
-    return dsm_address_parse(address, value, &error) ||
-           dvm_propagate_gerror(errp, error);
+    if (!dsm_address_parse(address, value, &error)) {
+        return dvm_propagate_gerror(errp, error);
+    }
+    if (address->transport != DSM_TRANSPORT_UNIX ||
+        strchr("/@", *address->name)) {
+        return true;
+    }
+    /* Other workers dial it too, and -daemonize changes the directory. */
+    path = g_canonicalize_filename(address->name, NULL);
+    absolute = g_strconcat("unix:", path, NULL);
+    return parse_address(address, absolute, errp);
 }
 
 static bool parse_engine(DvmOptions *options, const char *value, Error **errp)
@@ -178,11 +188,12 @@ static int parse_one(void *opaque, const char *name, const char *value,
     return -1;
 }
 
-static int find_user(void *user, QemuOpts *opts, Error **errp)
+static int parse_run_with(void *opaque, QemuOpts *opts, Error **errp)
 {
-    const char **result = user;
+    DvmOptions *options = opaque;
 
-    *result = qemu_opt_get(opts, "user") ?: *result;
+    options->user = qemu_opt_get(opts, "user") ?: options->user;
+    options->chroot = qemu_opt_get(opts, "chroot") ?: options->chroot;
     return 0;
 }
 
@@ -216,6 +227,11 @@ static bool check_worker(const DvmOptions *options, QemuOpts *opts,
             return false;
         }
     }
+    if (is_daemonized() && (options->user || options->chroot)) {
+        error_setg(errp, "a worker cannot both -daemonize and -run-with a user "
+                   "or root; start it as that user");
+        return false;
+    }
     return check_address(options, &options->listen, errp);
 }
 
@@ -230,7 +246,7 @@ bool dvm_options_parse(DvmOptions *options, QemuOpts *opts, Error **errp)
     if (qemu_opt_foreach(opts, parse_one, options, errp)) {
         return false;
     }
-    qemu_opts_foreach(qemu_find_opts("run-with"), find_user, &options->user,
+    qemu_opts_foreach(qemu_find_opts("run-with"), parse_run_with, options,
                       NULL);
     if (options->is_worker) {
         return check_worker(options, opts, errp);

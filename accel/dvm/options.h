@@ -27,8 +27,9 @@ typedef struct DvmOptions {
     uint32_t join_timeout;
     uint32_t link_timeout;
     bool poweroff_on_loss;
-    /* From -run-with: the user that this process is about to become. */
+    /* From -run-with, which takes effect once the machine is built. */
     const char *user;
+    const char *chroot;
     /* This worker is a child of node 0, which does the talking. */
     bool is_local_peer;
 } DvmOptions;

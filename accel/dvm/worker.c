@@ -153,6 +153,11 @@ bool dvm_join_follow(Error **errp)
         error_setg_errno(errp, errno, "cannot report to node 0");
         return false;
     }
+    /* Whoever started the worker is likely to start node 0 next. */
+    if (is_daemonized()) {
+        os_setup_post();
+        os_set_daemonize(false);
+    }
     serve_until(DVM_STAGE_ENGINE);
     return true;
 }
