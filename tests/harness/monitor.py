@@ -54,9 +54,11 @@ class Monitor:
             )
         self._loop.close()
 
-    def execute(self, command: str, arguments: dict[str, Any]) -> Any:
+    def execute(
+        self, command: str, arguments: dict[str, Any], oob: bool = False
+    ) -> Any:
         return self._finish(
-            self._client.execute(command, arguments), f"QMP's {command}"
+            self._client.execute(command, arguments, oob), f"QMP's {command}"
         )
 
     def send_fd(self, name: str, fd: int) -> None:

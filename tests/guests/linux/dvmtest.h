@@ -70,13 +70,16 @@ static inline uint64_t pattern(uint64_t seed, uint64_t index)
 
 /* The commands. @args are the words that follow the list of vCPUs. */
 void run_atomics(char **args);
+void run_blocks(char **args);
 void run_clocks(char **args);
 void run_code(char **args);
 void run_disk(char **args);
 void run_draw(char **args);
 void run_litmus(char **args);
 void run_memory(char **args);
+void run_packets(char **args);
 void run_scatter(char **args);
+void run_spans(char **args);
 void run_tlb(char **args);
 void run_tsc_rate(char **args);
 

@@ -47,9 +47,29 @@ make_debian() {
     resize2fs -f root.ext2
 }
 
+# PostgreSQL and stress-ng on a disk, for the busybox guest. Unpacking takes a
+# fraction of the time of installing them.
+make_workloads() {
+    local root=$1/root packages
+    local unused='^(libllvm|libz3|mesa-|libperl|perl|locales|debconf|dpkg)'
+
+    step "Fetching PostgreSQL and stress-ng"
+    debian_update
+    mapfile -t packages < <(
+        debian_apt -qq --print-uris --no-install-recommends \
+            install postgresql-17 stress-ng dash |
+            sed -E 's/^[^ ]+ ([^_]+)_.*/\1/' | grep -Ev "$unused")
+    debian_unpack "$root" "${packages[@]}"
+    rm -rf "$root"/usr/share/{doc,locale,man}
+    ln -s usr/bin usr/lib usr/lib64 "$root"
+    echo 'postgres:x:100:100::/data:/bin/sh' > "$root/etc/passwd"
+    mke2fs -q -t ext4 -O ^has_journal -d "$root" "$1/root.ext4" 512M
+    rm -r "$root"
+}
+
 case ${1:-} in
-kernel | efi-loader | debian) ;;
-*) die "usage: fetch.sh kernel|efi-loader|debian" ;;
+kernel | efi-loader | debian | workloads) ;;
+*) die "usage: fetch.sh kernel|efi-loader|debian|workloads" ;;
 esac
 cached "guest-$1" "make_${1//-/_}" >&2
 printf '%s\n' "$DVM_CACHE/guest-$1"

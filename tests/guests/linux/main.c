@@ -12,13 +12,16 @@ static const struct {
     const char *usage;
 } commands[] = {
     { "atomics", run_atomics, 1, "HAND-OVERS" },
+    { "blocks", run_blocks, 2, "DEVICE KIB" },
     { "clocks", run_clocks, 1, "ROUNDS" },
     { "code", run_code, 1, "ROUNDS" },
     { "disk", run_disk, 4, "read|write DEVICE KIB SEED" },
     { "draw", run_draw, 2, "PCI-DEVICE-FOLDER SEED" },
     { "litmus", run_litmus, 1, "ROUNDS" },
     { "memory", run_memory, 2, "KIB ROUNDS" },
+    { "packets", run_packets, 2, "ADDRESS PORT" },
     { "scatter", run_scatter, 1, "PAGES" },
+    { "spans", run_spans, 1, "TURNS" },
     { "tlb", run_tlb, 1, "ROUNDS" },
     { "tsc-rate", run_tsc_rate, 0, "" },
 };
