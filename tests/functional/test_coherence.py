@@ -78,7 +78,8 @@ def disk(hosts):
 
 @pytest.fixture(scope="module")
 def guest(cluster, bed, hosts, disk):
-    args = linux(len(bed.cpus), "256M", modules=MODULES)
+    options = hosts[0].kernel_options
+    args = linux(len(bed.cpus), "256M", modules=MODULES, kernel_options=options)
     args += disk.create("if=virtio,cache=none,aio=native")
     nodes = cluster(nodes=bed.nodes, engine=bed.engine, link=bed.link)
     with Guest(nodes, args, hosts=hosts) as booted:

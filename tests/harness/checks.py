@@ -5,7 +5,7 @@ SPDX-License-Identifier: GPL-2.0-or-later
 
 import contextlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from .guest import Guest
 from .host import HarnessError
 from .machine import Machine
 
+_MULTIPLIER = 0x9E3779B97F4A7C15
+
 
 def pattern(seed: int, size: int) -> bytes:
     """`size` bytes of the twin of pattern() in dvmtest.h."""
     numbers = range((seed << 40) + 1, (seed << 40) + 1 + size // 8)
-    return array("Q", (n * 0x9E3779B97F4A7C15 % 2**64 for n in numbers)).tobytes()
+    return array("Q", (n * _MULTIPLIER % 2**64 for n in numbers)).tobytes()
 
 
 def dvmtest(command: str, cpus: Iterable[int], *args: object) -> str:
@@ -60,3 +62,30 @@ class Disk:
             guest.run(dvmtest("disk", cpus, action, f"/dev/{name}", self.kib, seed))
         if self.path.read_bytes() != pattern(new, self.kib * 1024):
             raise HarnessError(f"{self.path} differs from what the guest wrote")
+
+
+@contextlib.contextmanager
+def checking_memory(guest: Guest, cpus: Sequence[int]) -> Iterator[None]:
+    """The guest moves and verifies pages throughout the block, and once after it."""
+    work = f"{dvmtest('memory', cpus, 512, 4)} && {dvmtest('atomics', cpus, 3)}"
+    guest.run(
+        f"rm -f /done /log /status; {{ (until [ -e /done ]; do {work} || exit; done;"
+        f" {work}); echo $? > /status; }} > /log 2>&1 &"
+        " until [ -s /log ]; do usleep 20000; done"
+    )
+    yield
+    guest.run(
+        "touch /done; until [ -s /status ]; do usleep 100000; done;"
+        " tail /log; exit $(cat /status)"
+    )
+
+
+def generation_of(record: bytes, offset: int | None = None) -> int:
+    """The seed of a whole record from output.c, which belongs at `offset` if given."""
+    words = array("Q", record)
+    number = words[0] * pow(_MULTIPLIER, -1, 2**64) % 2**64
+    seed, index = divmod(number - 1, 1 << 40)
+    right = array("Q", ((number + n) * _MULTIPLIER % 2**64 for n in range(len(words))))
+    if words != right or offset not in (None, index * 8):
+        raise HarnessError(f"a wrong record, at offset {offset}: {record.hex()}")
+    return seed

@@ -133,14 +133,17 @@ class Mortal(Watched):
 def failure_to_start(
     cluster: Cluster, args: Sequence[Argument], hosts: Sequence[Host]
 ) -> str:
-    """What the nodes say. Node 0 must exit with status 1, and none by a signal."""
+    """What the nodes say, or "" if the firmware ran to its end after all.
+
+    Otherwise node 0 must exit with status 1, and no node by a signal.
+    """
     accel, workers = cluster.start(hosts)
     argv: list[Argument] = [qemu_binary(), "-nodefaults", "-display", "none"]
-    argv += ["-accel", accel, *args]
+    argv += ["-accel", accel, "-no-reboot", "-boot", "reboot-timeout=0", *args]
     processes = [hosts[0].spawn(argv), *workers]
     try:
         status = processes[0].wait(30 * hosts[0].slowness)
-        if status != 1 or any(w.status() not in (None, 0, 1) for w in workers):
+        if any(process.status() not in (None, 0, 1) for process in processes):
             raise HarnessError("a node did not fail cleanly")
     except HarnessError as error:
         error.add_note("\n".join(process.report() for process in processes))
@@ -148,4 +151,5 @@ def failure_to_start(
     finally:
         for process in processes:
             process.kill()
-    return "".join(process.output() for process in processes)
+    output = "".join(process.output() for process in processes)
+    return (output or "(no message)") if status else ""
