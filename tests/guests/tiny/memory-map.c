@@ -121,6 +121,20 @@ static void check_rom_then_disable(uintptr_t pair)
     check_equal(readw(rom_address), 0);
 }
 
+/* MMIO that a change does not concern must not go astray in the meantime. */
+static void change_map_or_use_apic(uintptr_t changer)
+{
+    static unsigned changes;
+    uint32_t entry = MASKED | (rdtsc() & 0xff);
+
+    if (this_cpu()->index == changer) {
+        pci_write(display, PCI_ROM, rom_address | (++changes & PCI_ROM_ENABLE));
+    } else {
+        apic_write(APIC_LINT1, entry);
+        check_equal(apic_read(APIC_LINT1), entry);
+    }
+}
+
 void guest_main(void)
 {
     pam_register = is_q35() ? 0x93 : 0x5c;
@@ -142,4 +156,6 @@ void guest_main(void)
     run_on_pairs(stamp_and_move_bar, check_bar_moved);
     topic("an option ROM");
     run_on_pairs(enable_rom, check_rom_then_disable);
+    topic("other MMIO meanwhile");
+    contend(change_map_or_use_apic, cpu_count - 1);
 }
