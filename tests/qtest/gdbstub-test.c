@@ -16,6 +16,7 @@
 #define REPLY_TIMEOUT_S 60
 
 enum { R12 = 12, R13 = 13, RIP = 16 };
+enum { SOFTWARE, HARDWARE };
 
 typedef struct Session {
     Cluster cluster;
@@ -53,6 +54,7 @@ static char *G_GNUC_PRINTF(2, 3) ask(Session *session, const char *format, ...)
         sum += *p;
     }
     packet = g_strdup_printf("$%s#%02x", body, sum);
+    g_test_message("%s", packet);
     send_text(session, packet);
 
     g_assert_cmpint(receive_char(session), ==, '+');
@@ -150,10 +152,8 @@ static void test_write(Session *session, const void *unused)
 {
     uint64_t far_ahead = 1ull << 60;
 
-    g_assert_cmpuint(get_register(session, R12), <, far_ahead);
+    run_to(session, HARDWARE, COUNTER_LOOP(REMOTE_CPU));
     expect(session, "^OK$", "P%x=%016" PRIx64, R12, bswap64(far_ahead));
-    expect(session, "^OK$", "P%x=%016" PRIx64, RIP,
-           bswap64(COUNTER_LOOP(REMOTE_CPU)));
     step(session);
     step(session);
     g_assert_cmpuint(count(session, REMOTE_CPU), ==, far_ahead + 1);
@@ -187,10 +187,11 @@ static void add(const char *path, void (*test)(Session *, const void *),
 
 int main(int argc, char **argv)
 {
-    harness_init(argc, argv, "-s /gdbstub/read");
+    /* In the lab, int3 reaches the guest and not KVM, on stock QEMU too. */
+    harness_init(argc, argv, "-s /gdbstub/software-breakpoint");
     add("/gdbstub/read", test_read, 0);
     add("/gdbstub/write", test_write, 0);
-    add("/gdbstub/software-breakpoint", test_break_and_step, 0);
-    add("/gdbstub/hardware-breakpoint", test_break_and_step, 1);
+    add("/gdbstub/software-breakpoint", test_break_and_step, SOFTWARE);
+    add("/gdbstub/hardware-breakpoint", test_break_and_step, HARDWARE);
     return g_test_run();
 }

@@ -64,6 +64,12 @@ static void on_abort(void *unused)
     remove_scratch();
 }
 
+/* g_error() traps, which would skip libqtest's handlers and the one above. */
+static void on_trap(int signal)
+{
+    abort();
+}
+
 static void init_gtest(int argc, char **argv, const char *options)
 {
     g_auto(GStrv) more = g_strsplit(options, " ", -1);
@@ -93,6 +99,7 @@ void harness_init(int argc, char **argv, const char *subset)
     g_assert_no_errno(chdir(scratch));
     atexit(remove_scratch);
     qtest_add_abrt_handler(on_abort, &scratch);
+    signal(SIGTRAP, on_trap);
     g_assert_no_errno(prctl(PR_SET_CHILD_SUBREAPER, 1));
 }
 
