@@ -3,6 +3,8 @@
 
 NINJA := flock build/ninja.lock ninja -C build/qemu
 PYTHON := build/venv/bin/python3
+MESON_TEST := build/qemu/pyvenv/bin/meson test -C build/qemu --no-rebuild \
+	--print-errorlogs
 
 .NOTPARALLEL:
 .PHONY: all deps setup demo check check-lint check-c check-functional \
@@ -31,14 +33,15 @@ check-lint: build/config.status
 
 check-c: all
 	$(NINJA) dvm-tests
-	build/qemu/pyvenv/bin/meson test -C build/qemu --no-rebuild \
-		--print-errorlogs --suite dvm
+	$(MESON_TEST) --suite dvm
 
 check-functional: all
 	$(NINJA) dvm-tests
 	$(PYTHON) -m pytest -m 'not soak'
 
 soak: setup
+	$(NINJA) dvm-tests
+	$(MESON_TEST) --suite dvm-soak
 	$(PYTHON) -m pytest -m soak
 
 bench: setup

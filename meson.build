@@ -15,6 +15,8 @@ specific_ss.add_all(when: ['CONFIG_SYSTEM_ONLY', 'TARGET_X86_64'],
                     if_true: dvm_ss)
 
 subdir('tests/unit')
+subdir('tests/sim')
+subdir('tests/fuzz')
 subdir('tests/guests/tiny')
 subdir('tests/qtest')
 

@@ -16,7 +16,7 @@ packages=(
     libgnutls28-dev libibverbs-dev librdmacm-dev ibverbs-providers
     # Test guests, the lab and the linters
     cpio kmod iproute2 e2fsprogs mmdebstrap openssh-client gdb shellcheck perl
-    genext2fs uidmap mtools syslinux
+    clang libclang-rt-dev genext2fs uidmap mtools syslinux
 )
 
 missing=()
