@@ -358,6 +358,9 @@ void dsm_coherence_remove_region(DsmCoherence *c, uint32_t id)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&c->lock);
     Region *region = find_region(c, id);
 
+    if (!region) {
+        return;
+    }
     dsm_protocol_forget(c->protocol, id);
     dsm_pager_detach(&c->pager, &region->memory);
     g_ptr_array_remove(c->regions, region);
@@ -421,6 +424,14 @@ void dsm_coherence_unpin(DsmCoherence *c, DsmPins *pins)
     while (pins->count) {
         dsm_protocol_unpin(c->protocol, pins->pages[--pins->count], dsm_now());
     }
+    finish(c);
+}
+
+void dsm_coherence_idle(DsmCoherence *c)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&c->lock);
+
+    dsm_protocol_release(c->protocol, dsm_now());
     finish(c);
 }
 

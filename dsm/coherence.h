@@ -66,7 +66,10 @@ bool dsm_coherence_receive(DsmCoherence *coherence, DsmNode from,
  */
 bool dsm_coherence_add_region(DsmCoherence *coherence,
                               const DsmRegionConfig *config, GError **error);
-/* The view keeps bytes that mean nothing. Late messages are dropped. */
+/*
+ * The view keeps bytes that mean nothing, and late messages are dropped. Does
+ * nothing if there is no such region.
+ */
 void dsm_coherence_remove_region(DsmCoherence *coherence, uint32_t id);
 
 /*
@@ -90,6 +93,9 @@ typedef struct DsmPins {
 void dsm_coherence_pin(DsmCoherence *coherence, DsmPins *pins,
                        void *const addresses[DSM_MAX_PINS]);
 void dsm_coherence_unpin(DsmCoherence *coherence, DsmPins *pins);
+
+/* The threads that use the regions are all asleep: lets others have pages. */
+void dsm_coherence_idle(DsmCoherence *coherence);
 
 /* The version of this node's copy of a page, or 0 if it has no valid one. */
 uint64_t dsm_coherence_version(DsmCoherence *coherence, DsmPage page);

@@ -11,7 +11,10 @@
 #include "trace.h"
 
 #define NOT_PAUSED INT64_MAX
+#define MAX_TIME (INT64_MAX / 4)
 #define SPIN_US 20
+/* A month of silence between clocks that are 250 ppm apart. */
+#define MAX_LAG_MS 650000
 
 static struct {
     const DvmClockSource *source;
@@ -85,12 +88,15 @@ static void step_vcpus(void)
     step();
 }
 
-void dvm_clock_catch_up(int64_t time)
+bool dvm_clock_catch_up(int64_t time)
 {
     int64_t lag;
 
     if (!qatomic_load_acquire(&clk.source) || time <= dvm_clock_now()) {
-        return;
+        return true;
+    }
+    if (time > MAX_TIME) {
+        return false;
     }
     WITH_QEMU_LOCK_GUARD(&clk.lock) {
         bool requested = clk.wanted_offset > clk.offset;
@@ -98,6 +104,9 @@ void dvm_clock_catch_up(int64_t time)
         clk.wanted_offset = MAX(clk.wanted_offset, time - clk.source->read());
         if (dvm_clock_is_paused() || !clk.source->set_offset) {
             step();
+        } else if (time - dvm_clock_now() > (int64_t)MAX_LAG_MS * clk.khz) {
+            clk.wanted_offset = clk.offset;
+            return false;
         } else if (!requested) {
             clk.source->run_exclusively(step_vcpus);
         }
@@ -114,6 +123,7 @@ void dvm_clock_catch_up(int64_t time)
             cpu_relax();
         }
     }
+    return true;
 }
 
 void dvm_clock_pause(void)

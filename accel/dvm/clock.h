@@ -35,8 +35,11 @@ int64_t dvm_clock_now(void);
 int64_t dvm_clock_guest_ticks(void);
 int64_t dvm_clock_guest_ns(void);
 
-/* Returns when dvm_clock_now() is at least @time. Service thread. */
-void dvm_clock_catch_up(int64_t time);
+/*
+ * Returns when dvm_clock_now() is at least @time, or false if no sound clock
+ * can be that far ahead. Service thread.
+ */
+bool dvm_clock_catch_up(int64_t time);
 
 /* These need the BQL, and the local vCPUs stopped. */
 bool dvm_clock_is_paused(void);

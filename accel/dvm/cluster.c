@@ -53,10 +53,9 @@ static bool receive(void *opaque, DsmNode from, DsmLane lane, int64_t time,
 {
     const DsmMessage *message = data;
 
-    if (from >= DVM_MAX_NODES) {
+    if (from >= DVM_MAX_NODES || !dvm_clock_catch_up(time)) {
         return false;
     }
-    dvm_clock_catch_up(time);
     if (lane == DSM_LANE_IO) {
         return dvm_message_receive(from, data, size);
     }

@@ -36,8 +36,10 @@ static const FeatureWordArray hidden = {
     [FEAT_8000_0001_ECX] = CPUID_EXT3_SVM,
     [FEAT_SVM] = ~0ull,
     [FEAT_VMX_PROCBASED_CTLS ... FEAT_VMX_VMFUNC] = ~0ull,
-    /* These have a clock per host, pin guest pages, or need KVM's APIC. */
-    [FEAT_KVM] = ~(1ull << KVM_FEATURE_NOP_IO_DELAY),
+    /* The others pin guest pages, or need KVM's APIC. */
+    [FEAT_KVM] = ~(BIT_ULL(KVM_FEATURE_NOP_IO_DELAY) |
+                   BIT_ULL(KVM_FEATURE_CLOCKSOURCE2) |
+                   BIT_ULL(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT)),
 };
 
 /*

@@ -44,6 +44,11 @@ typedef struct DebugException {
 QEMU_BUILD_BUG_ON(sizeof(Breakpoint) != 24 || sizeof(DebugException) != 16);
 
 static AccelOpsClass engine;
+/* A debugger has been here, so there is a gdbstub to tell of an exception. */
+static bool had_breakpoints;
+
+/* A vCPU's state, less that of a nested guest, which it has no room for. */
+static VMStateDescription vmstate_cpu;
 
 /* While the guest is paused: each fetched vCPU's registers as they came. */
 static GHashTable *fetched;
@@ -75,7 +80,7 @@ static void save_registers(CPUState *cpu, bool with_view, GByteArray *bytes)
     QEMUFile *file = qemu_file_new_output(QIO_CHANNEL(buffer));
     DeviceState *apic = X86_CPU(cpu)->apic_state;
 
-    vmstate_save_state(file, &vmstate_x86_cpu, cpu, NULL);
+    vmstate_save_state(file, &vmstate_cpu, cpu, NULL);
     if (with_view) {
         qemu_put_byte(file, cpu->halted);
         if (apic) {
@@ -102,8 +107,8 @@ static bool load_registers(CPUState *cpu, bool with_view, const void *data,
     buffer->data[size] = 0;
     buffer->usage = size + 1;
 
-    result = vmstate_load_state(file, &vmstate_x86_cpu, cpu,
-                                vmstate_x86_cpu.version_id);
+    result = vmstate_load_state(file, &vmstate_cpu, cpu,
+                                vmstate_cpu.version_id);
     env->tsc_khz = tsc_khz;
     if (!result && with_view) {
         cpu->halted = qemu_get_byte(file);
@@ -227,6 +232,7 @@ static void handle_breakpoint(const DvmMessage *message, Error **errp)
 
 static int change_breakpoint(CPUState *cpu, Breakpoint breakpoint)
 {
+    had_breakpoints = true;
     return apply_breakpoint(cpu, &breakpoint) ?:
            dvm_call_all(DVM_REQUEST(BREAKPOINT, cpu, &breakpoint), NULL, 0,
                         DSM_NEVER, &error_warn) ? 0 : -EIO;
@@ -270,6 +276,9 @@ static void handle_debug_exception(const DvmMessage *message, Error **errp)
     const DebugException *exception = message->data;
     static CPUWatchpoint watchpoint;
 
+    if (!had_breakpoints && !message->cpu->singlestep_enabled) {
+        return;
+    }
     if (exception->flags) {
         watchpoint.vaddr = exception->address;
         watchpoint.flags = exception->flags;
@@ -291,11 +300,26 @@ static const DvmHandler debug_handlers[] = {
 
 DVM_REGISTER_HANDLERS(debug_handlers)
 
+static void describe_cpu_state(void)
+{
+    GPtrArray *kept = g_ptr_array_new();
+
+    vmstate_cpu = vmstate_x86_cpu;
+    for (int i = 0; vmstate_cpu.subsections[i]; i++) {
+        if (!strstr(vmstate_cpu.subsections[i]->name, "nested")) {
+            g_ptr_array_add(kept, (void *)vmstate_cpu.subsections[i]);
+        }
+    }
+    g_ptr_array_add(kept, NULL);
+    vmstate_cpu.subsections = (void *)g_ptr_array_free(kept, false);
+}
+
 static void start(Notifier *notifier, void *unused)
 {
     AccelOpsClass *ops = dvm_engine_ops();
 
     engine = *ops;
+    describe_cpu_state();
     if (dvm_is_worker()) {
         dvm_hooks.debug_exception = debug_exception;
         return;

@@ -71,23 +71,32 @@ char *dvm_kvm_obstacle(bool strict)
     return host_tsc_is_stable() ? NULL : g_strdup("its TSC is unstable");
 }
 
-/* With no APIC of its own, KVM finds the x2APIC's MSRs invalid. */
+static bool apic_access(uint32_t msr, bool write, uint64_t *value)
+{
+    BQL_LOCK_GUARD();
+
+    if (msr < MSR_APIC_START || msr > MSR_APIC_END) {
+        return false;
+    }
+    return (write ? apic_msr_write(msr - MSR_APIC_START, *value)
+                  : apic_msr_read(msr - MSR_APIC_START, value)) >= 0;
+}
+
 static bool msr_exit(CPUState *cpu, struct kvm_run *run)
 {
     bool write = run->exit_reason == KVM_EXIT_X86_WRMSR;
-    uint32_t index = run->msr.index - MSR_APIC_START;
-    uint64_t value = run->msr.data;
+    uint64_t *value = (uint64_t *)&run->msr.data;
 
-    if ((!write && run->exit_reason != KVM_EXIT_X86_RDMSR) ||
-        run->msr.reason != KVM_MSR_EXIT_REASON_INVAL) {
+    if (!write && run->exit_reason != KVM_EXIT_X86_RDMSR) {
         return false;
     }
-    BQL_LOCK_GUARD();
-    run->msr.error = index > MSR_APIC_END - MSR_APIC_START ||
-                     (write ? apic_msr_write(index, value)
-                            : apic_msr_read(index, &value)) < 0;
-    run->msr.data = value;
-    return true;
+    /* With no APIC of its own, KVM finds the x2APIC's MSRs invalid. */
+    if (run->msr.reason == KVM_MSR_EXIT_REASON_INVAL) {
+        run->msr.error = !apic_access(run->msr.index, write, value);
+        return true;
+    }
+    run->msr.error = false;
+    return dvm_kvmclock_access(run->msr.index, write, value);
 }
 
 void dvm_kvm_prepare(AccelState *kvm)
@@ -101,7 +110,8 @@ bool dvm_kvm_init(Error **errp)
     if (!kvm_check_extension(kvm_state, KVM_CAP_VCPU_ATTRIBUTES) ||
         kvm_vm_enable_cap(kvm_state, KVM_CAP_X86_USER_SPACE_MSR, 0,
                           KVM_MSR_EXIT_REASON_FILTER |
-                          KVM_MSR_EXIT_REASON_INVAL)) {
+                          KVM_MSR_EXIT_REASON_INVAL) ||
+        dvm_kvmclock_init()) {
         error_setg(errp, "this host's KVM is too old; use Linux 6.6 or later");
         return false;
     }
@@ -187,9 +197,20 @@ static void call_function(CPUState *cpu, run_on_cpu_data data)
     func();
 }
 
+/*
+ * Not on a parked thread if there is another: a running vCPU may be waiting,
+ * through node 0, for the work that would queue up there.
+ */
 static void run_exclusively(void (*func)(void))
 {
-    async_safe_run_on_cpu(dvm_cpu_by_index(0), call_function,
+    CPUState *cpu;
+
+    for (unsigned i = 0; (cpu = dvm_cpu_by_index(i)); i++) {
+        if (dvm_cpu_is_local(cpu)) {
+            break;
+        }
+    }
+    async_safe_run_on_cpu(cpu ?: dvm_cpu_by_index(0), call_function,
                           RUN_ON_CPU_HOST_PTR(func));
 }
 

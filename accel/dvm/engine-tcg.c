@@ -131,6 +131,10 @@ static void atomic_begin(CPUState *cpu)
         hosts[i] = probe_access(cpu_env(cpu), ends[i], 1, MMU_DATA_STORE,
                                 atomic.mmu_index, 0);
     }
+    /* A device access is not atomic anyway, and may wait for these pages. */
+    if (!hosts[0] || !hosts[1]) {
+        return;
+    }
     trace_dvm_tcg_pin(cpu->cpu_index, atomic.address, atomic.size);
     dsm_coherence_pin(dvm.coherence, &atomic.pins, hosts);
 }

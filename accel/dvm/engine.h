@@ -53,4 +53,11 @@ void dvm_kvm_reset(void);
 int dvm_kvm_track_breakpoint(vaddr address, bool insert);
 void dvm_kvm_forget_breakpoints(void);
 
+/* kvmclock.c */
+
+/* Has KVM pass the clock's MSRs on. Returns 0 or a negative errno. */
+int dvm_kvmclock_init(void);
+/* On the vCPU's thread. Returns false if @msr is not one of them. */
+bool dvm_kvmclock_access(uint32_t msr, bool write, uint64_t *value);
+
 #endif

@@ -103,12 +103,19 @@ void dvm_fence_guest(const char *reason)
     aio_bh_schedule_oneshot(iohandler_get_aio_context(), stop_guest, NULL);
 }
 
+/* A vCPU that was released onto zeros is likely to triple-fault. */
+static bool ignore_reset(void)
+{
+    return current_cpu && dvm_is_fenced();
+}
+
 static void start(Notifier *notifier, void *unused)
 {
     if (dvm.mesh && !dvm_is_worker()) {
         dvm_hooks.is_fenced = dvm_is_fenced;
         dvm_hooks.refuse_if_fenced = refuse_if_fenced;
         dvm_hooks.copy_out = copy_out;
+        dvm_hooks.reset_request = ignore_reset;
     }
 }
 

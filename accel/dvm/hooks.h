@@ -53,7 +53,7 @@ typedef struct DvmHooks {
     void (*cpu_sleep)(CPUState *cpu);
     void (*cpu_resuming)(CPUState *cpu);
     void (*cpus_paused)(void);
-    /* These return true if the event has gone to node 0 instead. */
+    /* These return true if DVM has dealt with the event. */
     bool (*reset_request)(void);
     bool (*debug_exception)(CPUState *cpu);
 

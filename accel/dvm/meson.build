@@ -15,6 +15,7 @@ dvm_ss.add(files(
   'fence.c',
   'health.c',
   'join.c',
+  'kvmclock.c',
   'local-peers.c',
   'message.c',
   'options.c',

@@ -16,6 +16,7 @@
 
 #define NO_CPU UINT16_MAX
 #define ANY_SIZE SIZE_MAX
+#define MAX_BACKLOG (256 * 1024)
 
 typedef struct Header {
     uint16_t type;
@@ -94,9 +95,20 @@ static void send_request(DsmNode to, const DvmRequest *request, uint32_t call)
     transmit(to, header, request->data, request->size);
 }
 
+static void wait_for_node(CPUState *cpu, run_on_cpu_data node)
+{
+    dvm_call(node.host_int, DVM_SIGNAL(PING, NULL), NULL, 0, NULL);
+}
+
 void dvm_post(DsmNode to, const DvmRequest *request)
 {
     send_request(to, request, 0);
+
+    /* A guest that keeps sending to a silent node must not fill the host. */
+    if (current_cpu && dvm_cpu_is_local(current_cpu) &&
+        dsm_mesh_backlog(dvm.mesh, to, DSM_LANE_IO) > MAX_BACKLOG) {
+        async_run_on_cpu(current_cpu, wait_for_node, RUN_ON_CPU_HOST_INT(to));
+    }
 }
 
 /* With the lock held. Takes over @error. */
@@ -336,6 +348,13 @@ void dvm_settle(void)
     }
 }
 
+static bool is_in_stage(const DvmHandler *handler)
+{
+    return handler->stage == DVM_ANY_STAGE ||
+           qatomic_load_acquire(&dvm.stage) ==
+           (handler->stage ?: DVM_STAGE_STARTED);
+}
+
 static void handle(DsmNode from, const Header *request, size_t size)
 {
     const DvmHandler *handler = handlers[request->type];
@@ -351,7 +370,11 @@ static void handle(DsmNode from, const Header *request, size_t size)
     Error *error = NULL;
 
     trace_dvm_message_handle(from, handler->name, (int16_t)request->cpu);
-    handler->handle(&message, &error);
+    if (is_in_stage(handler)) {
+        handler->handle(&message, &error);
+    } else {
+        error_setg(&error, "that step of joining is over");
+    }
     if (error) {
         const char *text = error_get_pretty(error);
 
@@ -414,9 +437,7 @@ static bool fits(const DvmHandler *handler, DsmNode from, const Header *header,
 {
     CPUState *cpu;
 
-    if (handler->stage != DVM_ANY_STAGE &&
-        qatomic_load_acquire(&dvm.stage) !=
-        (handler->stage ?: DVM_STAGE_STARTED)) {
+    if (!is_in_stage(handler)) {
         return false;
     }
     if (size < handler->size ||

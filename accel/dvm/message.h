@@ -38,6 +38,7 @@ typedef enum DvmMessageType {
     DVM_MSG_DEBUG_EXCEPTION,
     /* hw/dvm-forward/ */
     DVM_MSG_ADD_BLOCK,
+    DVM_MSG_RELEASE_BLOCK,
     DVM_MSG_DROP_BLOCK,
     DVM_MSG_MEMORY_MAP,
     DVM_MSG_IO,

@@ -138,7 +138,8 @@ static void handle_resume(const DvmMessage *message, Error **errp)
         return;
     }
     if (runstate_needs_reset()) {
-        /* Node 0 is about to hear of that. */
+        /* Node 0 was paused when it first heard of that, or is yet to. */
+        dvm_post(0, DVM_SIGNAL(INTERNAL_ERROR, NULL));
         return;
     }
     if (!runstate_is_running()) {

@@ -54,16 +54,34 @@ static bool cpu_is_parked(CPUState *cpu)
     return !dvm_cpu_is_local(cpu) || dvm_is_fenced();
 }
 
+static bool all_local_cpus_are_halted(void)
+{
+    CPUState *cpu;
+
+    DVM_FOREACH_LOCAL_CPU(cpu) {
+        if (!cpu->halted) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static void cpu_sleep(CPUState *cpu)
 {
     QemuEvent *kicked = &vcpus[cpu->cpu_index].kicked;
+    bool was_last;
 
     qemu_event_reset(kicked);
-    if (cpu_thread_is_idle(cpu)) {
-        bql_unlock();
-        qemu_event_wait(kicked);
-        bql_lock();
+    if (!cpu_thread_is_idle(cpu)) {
+        return;
     }
+    was_last = dvm.mesh && dvm_cpu_is_local(cpu) && all_local_cpus_are_halted();
+    bql_unlock();
+    if (was_last) {
+        dsm_coherence_idle(dvm.coherence);
+    }
+    qemu_event_wait(kicked);
+    bql_lock();
 }
 
 void dvm_cpus_init(unsigned count)

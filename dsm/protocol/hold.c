@@ -6,8 +6,10 @@
 #include "dsm/protocol/hold.h"
 
 #define MIN_UNIT (10 * DSM_US)
-#define MAX_UNIT (5 * DSM_MS)
+#define MAX_UNIT (20 * DSM_MS)
 #define FIRST_UNIT (50 * DSM_US)
+#define RENEWAL_HEAT 4
+#define MAX_RENEWALS 24
 
 /*
  * In quarters of the unit. Readers hold for less than writers: a reader is
@@ -23,6 +25,12 @@ static uint32_t next_random(DsmHoldPolicy *policy)
     policy->random = policy->random * 6364136223846793005u +
                      1442695040888963407u;
     return policy->random >> 32;
+}
+
+/* Breaks the lockstep of two nodes that each hold half of a pair. */
+static int64_t jitter(DsmHoldPolicy *policy, int64_t length)
+{
+    return length * (192 + next_random(policy) % 128) / 256;
 }
 
 void dsm_hold_init(DsmHoldPolicy *policy, uint64_t seed)
@@ -47,10 +55,7 @@ unsigned dsm_hold_heat(const DsmHoldPolicy *policy, unsigned heat,
 
 int64_t dsm_hold_length(DsmHoldPolicy *policy, unsigned heat, DsmState state)
 {
-    int64_t length = policy->unit * quarters[state][heat] / 4;
-
-    /* Jitter breaks the lockstep of two nodes that each hold half a pair. */
-    length = length * (192 + next_random(policy) % 128) / 256;
+    int64_t length = jitter(policy, policy->unit * quarters[state][heat] / 4);
 
     /*
      * On a page that is fought over, one hold in 4^n is 2^n times as long. That
@@ -60,4 +65,14 @@ int64_t dsm_hold_length(DsmHoldPolicy *policy, unsigned heat, DsmState state)
         length <<= __builtin_ctz(next_random(policy) | 1u << 16) / 2;
     }
     return MIN(length, DSM_MAX_HOLD);
+}
+
+int64_t dsm_hold_renewal(DsmHoldPolicy *policy, unsigned heat, DsmState state,
+                         unsigned count)
+{
+    if (heat < RENEWAL_HEAT || state != DSM_MODIFIED || count > MAX_RENEWALS) {
+        return 0;
+    }
+    /* The time to use a set of pages grows with the time to gather it. */
+    return MIN(jitter(policy, policy->unit * (2 + count)), DSM_MAX_HOLD);
 }

@@ -32,4 +32,11 @@ unsigned dsm_hold_heat(const DsmHoldPolicy *policy, unsigned heat,
 
 int64_t dsm_hold_length(DsmHoldPolicy *policy, unsigned heat, DsmState state);
 
+/*
+ * The least that is left of a hold once @count other misses have ended during
+ * it; 0 if it is to run out as it is.
+ */
+int64_t dsm_hold_renewal(DsmHoldPolicy *policy, unsigned heat, DsmState state,
+                         unsigned count);
+
 #endif

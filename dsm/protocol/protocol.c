@@ -17,8 +17,16 @@
 /* Each node's one request puts at most one order here. */
 #define MAX_ORDERS DSM_MAX_NODES
 
+#define MAX_RECENT 32
+
 /* Reads of a page that ask to write it, after a read was followed by one. */
 #define MIGRATORY_READS 3
+
+/* After so many holds that others waited out, a node is patient for a while. */
+#define PATIENCE_PERIOD 512
+#define PATIENT_MISSES 32
+/* However fast the link, it outlasts the waking of a thread on another core. */
+#define MIN_PATIENT_HOLD (200 * DSM_US)
 
 typedef struct __attribute__((packed, aligned(4))) Copy {
     uint64_t version:DSM_VERSION_BITS;
@@ -62,6 +70,13 @@ typedef struct Activity {
     int64_t hold_end;
 } Activity;
 
+/* A hold that may still be running. */
+typedef struct Recent {
+    DsmPage page;
+    Copy *copy;
+    unsigned renewals;
+} Recent;
+
 struct DsmProtocol {
     DsmNode self;
     const DsmProtocolOps *ops;
@@ -77,6 +92,11 @@ struct DsmProtocol {
     unsigned outstanding;
 
     DsmHoldPolicy holds;
+    Recent recent[MAX_RECENT];
+    unsigned recent_count;
+    unsigned contested;
+    /* For how many more misses this node is patient. */
+    unsigned patience;
     DsmProtocolStats stats;
 };
 
@@ -194,20 +214,24 @@ static bool has_version(const Copy *copy, const DsmMessage *order)
     return copy->state != DSM_INVALID && copy->version == order->version;
 }
 
+static int64_t hold_left(const DsmProtocol *p, const Copy *copy)
+{
+    int64_t left = (uint32_t)(copy->stamp - stamp(p->now)) * DSM_US;
+
+    return copy->held && left <= DSM_MAX_HOLD ? left : 0;
+}
+
 /* When @order may be obeyed: now, at the end of a hold, or DSM_NEVER. */
 static int64_t order_due(DsmProtocol *p, const Copy *copy, unsigned pins,
                          const DsmMessage *order)
 {
-    int64_t left = (uint32_t)(copy->stamp - stamp(p->now)) * DSM_US;
-
     if (!has_version(copy, order) || (pins && copy->state == DSM_MODIFIED)) {
         return DSM_NEVER;
     }
-    if (!copy->held || left > DSM_MAX_HOLD ||
-        (order->state == DSM_SHARED && copy->state == DSM_SHARED)) {
+    if (order->state == DSM_SHARED && copy->state == DSM_SHARED) {
         return p->now;
     }
-    return p->now + left;
+    return p->now + hold_left(p, copy);
 }
 
 /* Does all that can be done for a page now. May free @a. */
@@ -283,6 +307,50 @@ static void count_grant(DsmProtocol *p, const Activity *a)
     }
 }
 
+static void start_hold(DsmProtocol *p, Copy *copy)
+{
+    unsigned heat = p->patience ? DSM_MAX_HEAT : copy->heat;
+    int64_t length = dsm_hold_length(&p->holds, heat, copy->state);
+
+    if (p->patience) {
+        length = MAX(length, MIN_PATIENT_HOLD);
+    }
+    copy->stamp = stamp(p->now + length);
+}
+
+/*
+ * A miss has ended, so its thread is still gathering pages, and has had no use
+ * yet of those that it holds. Two nodes that each wait for the other end no
+ * miss: one's hold runs out, and the other then keeps all that it has.
+ */
+static void renew_holds(DsmProtocol *p)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < p->recent_count; i++) {
+        Recent recent = p->recent[i];
+        Copy *copy = recent.copy;
+        int64_t left = hold_left(p, copy);
+
+        if (left) {
+            int64_t length = dsm_hold_renewal(&p->holds, copy->heat,
+                                              copy->state, ++recent.renewals);
+
+            copy->stamp = stamp(p->now + MAX(left, length));
+            p->recent[kept++] = recent;
+        }
+    }
+    p->recent_count = kept;
+}
+
+static void note_recent(DsmProtocol *p, Activity *a)
+{
+    renew_holds(p);
+    if (p->recent_count < MAX_RECENT) {
+        p->recent[p->recent_count++] = (Recent) { a->page, a->copy };
+    }
+}
+
 static void install(DsmProtocol *p, Activity *a, const void *data)
 {
     Copy *copy = a->copy;
@@ -299,10 +367,14 @@ static void install(DsmProtocol *p, Activity *a, const void *data)
     copy->version = a->grant.version;
     copy->keeper = state == DSM_MODIFIED;
     copy->was_read = state == DSM_SHARED && a->wanted;
-    copy->held = a->wanted && a->wanted <= state;
-    if (copy->held) {
-        copy->stamp = stamp(p->now +
-                            dsm_hold_length(&p->holds, copy->heat, state));
+    copy->held = false;
+    if (a->wanted && a->wanted <= state) {
+        if (a->remote) {
+            note_recent(p, a);
+        }
+        copy->held = true;
+        start_hold(p, copy);
+        p->patience -= !!p->patience;
     }
 }
 
@@ -533,14 +605,51 @@ int64_t dsm_protocol_deadline(const DsmProtocol *p)
     return a ? a->hold_end : DSM_NEVER;
 }
 
+static gboolean is_wanted_above(void *key, void *value, void *held)
+{
+    const Activity *a = value;
+
+    return a->wanted && a->page > ((Activity *)held)->page;
+}
+
+/*
+ * With many nodes in line for each page, chance alone would all but never bring
+ * an instruction's pages together. So a patient node renews a hold for as long
+ * as it waits for a higher page. As with pins, the order rules out deadlock.
+ */
+static bool renews_hold(DsmProtocol *p, Activity *a)
+{
+    if (!p->patience && ++p->contested % PATIENCE_PERIOD == 0) {
+        p->patience = PATIENT_MISSES;
+    }
+    return p->patience && g_hash_table_find(p->activities, is_wanted_above, a);
+}
+
 void dsm_protocol_expire(DsmProtocol *p, int64_t now)
 {
     Activity *a;
 
     p->now = now;
     while ((a = first_hold_to_end(p)) && a->hold_end <= now) {
-        a->copy->held = false;
+        /* The hold may have been renewed since it was last looked at. */
+        if (!hold_left(p, a->copy) && renews_hold(p, a)) {
+            start_hold(p, a->copy);
+        }
         advance(p, a);
+    }
+}
+
+void dsm_protocol_release(DsmProtocol *p, int64_t now)
+{
+    p->now = now;
+    while (p->recent_count) {
+        Recent *recent = &p->recent[--p->recent_count];
+        Activity *a = find_activity(p, recent->page);
+
+        recent->copy->held = false;
+        if (a) {
+            advance(p, a);
+        }
     }
 }
 
@@ -557,6 +666,7 @@ void dsm_protocol_forget(DsmProtocol *p, uint32_t region)
             g_hash_table_iter_remove(&iter);
         }
     }
+    p->recent_count = 0;
     dsm_table_forget(&p->copies, region, NULL, NULL);
     dsm_directory_forget(&p->directory, region);
 }

@@ -99,6 +99,9 @@ bool dsm_protocol_receive(DsmProtocol *protocol, DsmNode from,
 int64_t dsm_protocol_deadline(const DsmProtocol *protocol);
 void dsm_protocol_expire(DsmProtocol *protocol, int64_t now);
 
+/* The threads that faulted have gone to sleep: ends their holds. */
+void dsm_protocol_release(DsmProtocol *protocol, int64_t now);
+
 /* Drops all knowledge of a region that every node is giving up. */
 void dsm_protocol_forget(DsmProtocol *protocol, uint32_t region);
 

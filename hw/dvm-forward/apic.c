@@ -13,6 +13,7 @@
 #include "hw/i386/apic.h"
 #include "hw/i386/apic_internal.h"
 #include "hw/intc/ioapic.h"
+#include "hw/intc/kvm_irqcount.h"
 #include "qapi/error.h"
 #include "accel/dvm/engine.h"
 #include "accel/dvm/hooks.h"
@@ -74,8 +75,13 @@ static bool send_interrupt(CPUState *cpu, InterruptKind kind, uint8_t vector)
 
 static bool set_irq(APICCommonState *apic, int vector, int trigger)
 {
-    return send_interrupt(CPU(apic->cpu),
-                          trigger ? INTERRUPT_LEVEL : INTERRUPT_EDGE, vector);
+    if (!send_interrupt(CPU(apic->cpu),
+                        trigger ? INTERRUPT_LEVEL : INTERRUPT_EDGE, vector)) {
+        return false;
+    }
+    /* Or the RTC would take the tick for lost, and repeat it. */
+    kvm_report_irq_delivered(1);
+    return true;
 }
 
 static void external_nmi(APICCommonState *apic)

@@ -108,6 +108,13 @@ static void handle_add_block(const DvmMessage *message, Error **errp)
     }
 }
 
+/* A vCPU may be waiting for one of its pages, with the BQL held. */
+static void handle_release_block(const DvmMessage *message, Error **errp)
+{
+    dsm_coherence_remove_region(dvm.coherence,
+                                *(const uint32_t *)message->data);
+}
+
 static void handle_drop_block(const DvmMessage *message, Error **errp)
 {
     DvmBlock *block = dvm_block_by_id(*(const uint32_t *)message->data);
@@ -183,6 +190,8 @@ static void handle_memory_map(const DvmMessage *message, Error **errp)
 static const DvmHandler memory_handlers[] = {
     DVM_HANDLER(ADD_BLOCK, handle_add_block, DVM_ON_CONTROL, DVM_FROM_NODE0,
                 .size = sizeof(DvmBlockSpec), .item_size = sizeof(DvmHomeSpec)),
+    DVM_HANDLER(RELEASE_BLOCK, handle_release_block, DVM_ON_LOOP,
+                DVM_FROM_NODE0, .size = sizeof(uint32_t)),
     DVM_HANDLER(DROP_BLOCK, handle_drop_block, DVM_ON_CONTROL, DVM_FROM_NODE0,
                 .size = sizeof(uint32_t)),
     DVM_HANDLER(MEMORY_MAP, handle_memory_map, DVM_ON_CONTROL, DVM_FROM_NODE0,

@@ -6,7 +6,7 @@
 #ifndef DVM_MEMORY_MAP_H
 #define DVM_MEMORY_MAP_H
 
-/* ADD_BLOCK, followed by its homes. DROP_BLOCK has only the id. */
+/* ADD_BLOCK, followed by its homes. RELEASE_ and DROP_BLOCK have only an id. */
 typedef struct DvmBlockSpec {
     uint64_t size;
     uint32_t id;

@@ -146,6 +146,7 @@ static void block_removed(RAMBlockNotifier *notifier, void *host, size_t size,
     DvmBlock *block = dvm_block_by_host(host);
 
     if (block) {
+        dvm_publish(DVM_REQUEST(RELEASE_BLOCK, NULL, &block->id));
         dvm_publish(DVM_REQUEST(DROP_BLOCK, NULL, &block->id));
         dvm_ram_unshare(block);
     }
