@@ -13,7 +13,9 @@
 #define ROM_SIGNATURE 0xaa55
 #define ROM_BLOCK 512
 #define STAMP 0x5354414d50000000ull
+#define CHANGING_TICKS 300000000
 
+static bool changes_are_over;
 static int pam_register, display;
 static uintptr_t bar_addresses[2], rom_address;
 
@@ -121,17 +123,27 @@ static void check_rom_then_disable(uintptr_t pair)
     check_equal(readw(rom_address), 0);
 }
 
+/* Bounded by time, since one change can take the lab a tenth of a second. */
+static void keep_changing_map(void)
+{
+    uint64_t start = rdtsc();
+
+    while (rdtsc() - start < CHANGING_TICKS) {
+        pci_write(display, PCI_ROM, rom_address | PCI_ROM_ENABLE);
+        pci_write(display, PCI_ROM, rom_address);
+    }
+    store(&changes_are_over, true);
+}
+
 /* MMIO that a change does not concern must not go astray in the meantime. */
 static void change_map_or_use_apic(uintptr_t changer)
 {
-    static unsigned changes;
-    uint32_t entry = MASKED | (rdtsc() & 0xff);
-
     if (this_cpu()->index == changer) {
-        pci_write(display, PCI_ROM, rom_address | (++changes & PCI_ROM_ENABLE));
-    } else {
-        apic_write(APIC_LINT1, entry);
-        check_equal(apic_read(APIC_LINT1), entry);
+        keep_changing_map();
+    }
+    for (uint8_t vector = 0; !load(&changes_are_over); vector++) {
+        apic_write(APIC_LINT1, MASKED | vector);
+        check_equal(apic_read(APIC_LINT1), MASKED | vector);
     }
 }
 
@@ -157,5 +169,5 @@ void guest_main(void)
     topic("an option ROM");
     run_on_pairs(enable_rom, check_rom_then_disable);
     topic("other MMIO meanwhile");
-    contend(change_map_or_use_apic, cpu_count - 1);
+    run_on_all(change_map_or_use_apic, cpu_count - 1);
 }

@@ -9,7 +9,7 @@
 #       -kernel build/qemu/dvm/tests/guests/tiny/ipi.elf -cpu max
 #
 # It prints PASS and QEMU exits with 33, or FAIL and the reason, and 35.
-# Every guest also passes on -accel tcg.
+# Every guest also passes on this build's -accel tcg.
 
 tiny_guests = {
   'smp': '',
