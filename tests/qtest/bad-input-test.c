@@ -46,11 +46,11 @@ static const BadOptions node0_options[] = {
 
     { "unreachable-tcp", "key-file=key,join-timeout=1,peer=tcp:127.0.0.1:PORT",
       "tcp:127.0.0.1:.*refused" },
-    { "unreachable-unix", "join-timeout=1,peer=unix:nobody", "unix:nobody" },
+    { "unreachable-unix", "join-timeout=1,peer=unix:nobody", "unix:.*nobody" },
     { "unreachable-no-fall-back", "join-timeout=1,peer=unix:nobody -accel tcg",
-      "unix:nobody" },
+      "unix:.*nobody" },
     { "unreachable-with-local-peers",
-      "join-timeout=2,local-peers=1,peer=unix:nobody", "unix:nobody" },
+      "join-timeout=2,local-peers=1,peer=unix:nobody", "unix:.*nobody" },
 
     { "too-many-local-peers", "local-peers=100000", "nodes|local-peers" },
     { "too-many-nodes", "local-peers=12" FOUR_PEERS("a"), "16" },
@@ -189,7 +189,7 @@ static void test_peer_twice(void)
                                             NULL);
     cluster_start_workers(&cluster);
     node0 = cluster_spawn_node0(&cluster, NULL);
-    process_expect_error(&node0, cluster.addresses[0]);
+    process_expect_error(&node0, "peer once");
     /* It has ended or still listens, depending on when node 0 noticed. */
     process_kill(&cluster.processes[0], SIGTERM);
     harness_sweep();

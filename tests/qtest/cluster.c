@@ -38,6 +38,13 @@ void cluster_prepare(Cluster *cluster)
     }
 }
 
+char *cluster_address_pattern(const Cluster *cluster, int worker)
+{
+    g_auto(GStrv) parts = g_strsplit(cluster->addresses[worker], ":", 2);
+
+    return g_strdup_printf("%s:(/.*/)?\\Q%s\\E\\b", parts[0], parts[1]);
+}
+
 /* The test's own options, with the key if it is needed and they name none. */
 static char *with_key(const Cluster *cluster, const char *options)
 {

@@ -56,6 +56,9 @@ void cluster_quit(Cluster *cluster);
 /* Once node 0 has ended well: every worker must too. Sweeps. */
 void cluster_finish(Cluster *cluster);
 
+/* A pattern for a worker's address as node 0 gives it, with the full path. */
+char *cluster_address_pattern(const Cluster *cluster, int worker);
+
 /* Waits for the guest to print @text @count times; fails if the guest does. */
 void guest_wait(const char *text, int count);
 

@@ -51,28 +51,29 @@ static void test_guest(const void *opaque)
     cluster_quit(&cluster);
 }
 
-static void add_test(const Shape *shape, const Guest *guest)
+static void add_test(Cluster *cluster, const Shape *shape, const Guest *guest)
 {
     g_autofree char *word = g_strdup_printf(" %s ", guest->name);
     g_autofree char *path = g_strdup_printf("/guests/%s/%s", shape->name,
                                             guest->name);
-    Cluster *cluster;
 
     if (!shape->guests || strstr(shape->guests, word)) {
-        cluster = g_memdup2(&shape->cluster, sizeof(*cluster));
+        *cluster = shape->cluster;
         cluster->guest = guest->name;
         cluster->arguments = guest->arguments;
-        g_test_add_data_func_full(path, cluster, test_guest, g_free);
+        g_test_add_data_func(path, cluster, test_guest);
     }
 }
 
 int main(int argc, char **argv)
 {
+    static Cluster clusters[ARRAY_SIZE(shapes)][ARRAY_SIZE(guests)];
+
     harness_init(argc, argv,
                  "-p /guests/1+1 -p /guests/1+1+1/ipi -p /guests/0+2/smp");
     for (int s = 0; s < ARRAY_SIZE(shapes); s++) {
         for (int g = 0; g < ARRAY_SIZE(guests); g++) {
-            add_test(&shapes[s], &guests[g]);
+            add_test(&clusters[s][g], &shapes[s], &guests[g]);
         }
     }
     return g_test_run();

@@ -65,8 +65,12 @@ static void test_query_dvm(Cluster *cluster, const void *unused)
 
         g_assert_cmpint(qdict_get_int(node, "id"), ==, id);
         g_assert_cmpstr(qdict_get_str(node, "state"), ==, "up");
-        g_assert_cmpstr(qdict_get_try_str(node, "address"), ==,
-                        id ? cluster->addresses[id - 1] : NULL);
+        g_assert_cmpint(qdict_haskey(node, "address"), ==, id != 0);
+        if (id) {
+            g_autofree char *address = cluster_address_pattern(cluster, id - 1);
+
+            assert_matches(qdict_get_str(node, "address"), address);
+        }
         g_assert_cmpint(qdict_get_int(node, "pid"), ==,
                         id ? cluster->processes[id - 1].pid
                            : qtest_pid(cluster->qts));
@@ -83,10 +87,11 @@ static void test_info_dvm(Cluster *cluster, const void *unused)
 
     assert_matches(text, test_engine());
     for (int i = 0; i < cluster->workers; i++) {
+        g_autofree char *address = cluster_address_pattern(cluster, i);
         g_autofree char *pid = g_strdup_printf("\\b%d\\b",
                                                cluster->processes[i].pid);
 
-        assert_matches(text, cluster->addresses[i]);
+        assert_matches(text, address);
         assert_matches(text, pid);
     }
 }

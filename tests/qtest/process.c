@@ -99,7 +99,7 @@ void harness_init(int argc, char **argv, const char *subset)
     g_assert_no_errno(chdir(scratch));
     atexit(remove_scratch);
     qtest_add_abrt_handler(on_abort, &scratch);
-    signal(SIGTRAP, on_trap);
+    sigaction(SIGTRAP, &(struct sigaction) { .sa_handler = on_trap }, NULL);
     g_assert_no_errno(prctl(PR_SET_CHILD_SUBREAPER, 1));
 }
 
