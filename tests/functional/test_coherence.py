@@ -11,6 +11,7 @@ import pytest
 
 from tests.harness import Guest, Host, linux, probe
 from tests.harness.checks import Disk, dvmtest, rising
+from tests.harness.soak import scaled
 from tests.lab import Lab, two_labs
 
 MODULES = ["virtio_pci", "virtio_blk"]
@@ -49,7 +50,7 @@ BEDS = {
     "host-kvm-rdma": Bed("here", "kvm", "rdma", 20),
 }
 SOAK_BEDS = {
-    "long-tcg-2-nodes": Bed("here", "tcg", "tcp", 10_000),
+    "long-tcg-2-nodes": Bed("here", "tcg", "tcp", scaled(10_000)),
     "long-tcg-4-nodes": Bed("here", "tcg", "local", 200, nodes=4, cpus=(3, 0, 2, 1)),
     "long-two-labs": Bed("two labs", "kvm", "rdma", 50),
 }

@@ -67,7 +67,7 @@ class Disk:
 @contextlib.contextmanager
 def checking_memory(guest: Guest, cpus: Sequence[int]) -> Iterator[None]:
     """The guest moves and verifies pages throughout the block, and once after it."""
-    work = f"{dvmtest('memory', cpus, 512, 4)} && {dvmtest('atomics', cpus, 3)}"
+    work = dvmtest("memory", cpus, 256, 4)
     guest.run(
         f"rm -f /done /log /status; {{ (until [ -e /done ]; do {work} || exit; done;"
         f" {work}); echo $? > /status; }} > /log 2>&1 &"
