@@ -53,7 +53,7 @@ def _time_reads(guest: Guest, pages: int, fetched: Callable[[], int]) -> Sample:
     return {
         "median us": times["median"],
         "p99 us": times["p99"],
-        "faults per read": faults / pages,
+        "pages per read": faults / pages,
     }
 
 

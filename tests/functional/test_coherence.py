@@ -79,8 +79,7 @@ def disk(hosts):
 
 @pytest.fixture(scope="module")
 def guest(cluster, bed, hosts, disk):
-    options = hosts[0].kernel_options
-    args = linux(len(bed.cpus), "256M", modules=MODULES, kernel_options=options)
+    args = linux(len(bed.cpus), "256M", modules=MODULES)
     args += disk.create("if=virtio,cache=none,aio=native")
     nodes = cluster(nodes=bed.nodes, engine=bed.engine, link=bed.link)
     with Guest(nodes, args, hosts=hosts) as booted:

@@ -81,16 +81,15 @@ def main() -> int:
     if options.verbose:
         echo = sys.stderr.buffer
         options.append += " earlyprintk=serial,ttyS0,115200 loglevel=7"
+    args = linux(options.nodes, modules=options.module, kernel_options=options.append)
 
+    args += qemu_args
     with contextlib.ExitStack() as stack:
         hosts = []
         if options.labs == 1:
             hosts = [stack.enter_context(Lab())]
         elif options.labs == 2:
             hosts = stack.enter_context(two_labs())
-        append = " ".join([options.append, *(h.kernel_options for h in hosts[:1])])
-        args = linux(options.nodes, modules=options.module, kernel_options=append)
-        args += qemu_args
         guest = Guest(cluster, args, hosts=hosts, echo=echo, timeout=options.timeout)
         stack.enter_context(guest)
         try:

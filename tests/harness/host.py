@@ -104,8 +104,6 @@ class Host(contextlib.ExitStack):
 
     #: How many times longer than usual to wait for anything here.
     slowness = 1
-    #: What any Linux guest needs on its command line here, with or without DVM.
-    kernel_options = ""
 
     def __init__(self, address: str = "127.0.0.1") -> None:
         super().__init__()

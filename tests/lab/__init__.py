@@ -100,8 +100,6 @@ class Lab(Host):
         self._cpu = cpu
         self._memory = memory
         self._tsc_khz = host_tsc_khz() * (1_000_000 + tsc_error_ppm) // 1_000_000
-        # Port I/O is so slow here that a nested guest cannot measure its TSC.
-        self.kernel_options = f"tsc_early_khz={self._tsc_khz}"
         self._wire = wire
         self._ports = itertools.count(7700)
         self._channels = itertools.count(1)
@@ -109,7 +107,7 @@ class Lab(Host):
     def _qemu_args(self, outside: Host) -> list[Argument]:
         # Without the HPET and the PM timer, Linux cannot refine the TSC rate
         # that it is told, so that labs agree on it exactly.
-        options = f"tsc=reliable {self.kernel_options} nohpet pmtmr=0"
+        options = f"tsc=reliable tsc_early_khz={self._tsc_khz} nohpet pmtmr=0"
         options += " mitigations=off dummy.numdummies=0"
         # One CPU: with two, a misaligned locked instruction in a nested guest
         # wedges stock QEMU.
