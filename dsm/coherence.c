@@ -10,6 +10,7 @@
 #include "dsm/coherence.h"
 #include "dsm/pager/pager.h"
 #include "dsm/readahead.h"
+#include "dsm/stalls.h"
 
 typedef struct Region {
     uint32_t id;
@@ -35,6 +36,7 @@ struct DsmCoherence {
     DsmPager pager;
     DsmProtocol *protocol;
     DsmReadahead readahead;
+    DsmStalls stalls;
     GPtrArray *regions;
     uint32_t next_region;
     /* The deadline that @hold_timer has, or is about to get. */
@@ -133,6 +135,7 @@ static void action_map(void *opaque, DsmPage page, DsmState state,
 
     check(c, dsm_pager_map(&c->pager, &region_of(c, page)->memory,
                            dsm_page_index(page), state, data, first), "map");
+    dsm_stalls_end(&c->stalls, page, dsm_now());
 }
 
 static void action_protect(void *opaque, DsmPage page, DsmState state)
@@ -141,6 +144,9 @@ static void action_protect(void *opaque, DsmPage page, DsmState state)
 
     check(c, dsm_pager_protect(&c->pager, &region_of(c, page)->memory,
                                dsm_page_index(page), state), "protect");
+    if (state == DSM_MODIFIED) {
+        dsm_stalls_end(&c->stalls, page, dsm_now());
+    }
 }
 
 static void action_unmap(void *opaque, DsmPage page)
@@ -218,6 +224,7 @@ static void take_fault(DsmCoherence *c, const DsmFault *fault, int64_t now)
     if (!region || c->failed) {
         return;
     }
+    dsm_stalls_begin(&c->stalls, fault->thread, page, now);
     state = dsm_protocol_fault(c->protocol, page, fault->wants, now);
     if (state == DSM_INVALID) {
         read_ahead(c, region, page, fault, now);
@@ -225,6 +232,7 @@ static void take_fault(DsmCoherence *c, const DsmFault *fault, int64_t now)
         /* The host has paged it out, or it came while the fault was queued. */
         check(c, dsm_pager_restore(&c->pager, &region->memory,
                                    dsm_page_index(page), state), "map");
+        dsm_stalls_end(&c->stalls, page, now);
     }
 }
 
@@ -427,12 +435,20 @@ void dsm_coherence_unpin(DsmCoherence *c, DsmPins *pins)
     finish(c);
 }
 
-void dsm_coherence_idle(DsmCoherence *c)
+void dsm_coherence_yield(DsmCoherence *c)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&c->lock);
 
     dsm_protocol_release(c->protocol, dsm_now());
     finish(c);
+}
+
+int64_t dsm_coherence_stalled(DsmCoherence *c, int thread, int64_t *miss)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&c->lock);
+
+    *miss = dsm_protocol_typical_miss(c->protocol);
+    return dsm_stalls_total(&c->stalls, thread, dsm_now());
 }
 
 uint64_t dsm_coherence_version(DsmCoherence *c, DsmPage page)
@@ -474,6 +490,7 @@ DsmCoherence *dsm_coherence_new(DsmLoop *loop, const DsmCoherenceOps *ops,
     c->hold_timer = (DsmTimer) { .expired = expire_holds, .opaque = c };
     c->deadline = DSM_NEVER;
     c->regions = g_ptr_array_new();
+    dsm_stalls_init(&c->stalls);
     g_mutex_init(&c->lock);
     g_cond_init(&c->arrived);
 
@@ -508,6 +525,7 @@ void dsm_coherence_free(DsmCoherence *c)
     dsm_loop_set_timer(c->loop, &c->hold_timer, DSM_NEVER);
     dsm_pager_close(&c->pager);
     g_clear_pointer(&c->protocol, dsm_protocol_free);
+    dsm_stalls_destroy(&c->stalls);
     g_ptr_array_unref(c->regions);
     g_cond_clear(&c->arrived);
     g_mutex_clear(&c->lock);

@@ -94,8 +94,15 @@ void dsm_coherence_pin(DsmCoherence *coherence, DsmPins *pins,
                        void *const addresses[DSM_MAX_PINS]);
 void dsm_coherence_unpin(DsmCoherence *coherence, DsmPins *pins);
 
-/* The threads that use the regions are all asleep: lets others have pages. */
-void dsm_coherence_idle(DsmCoherence *coherence);
+/* This node is idle, or about to wait for another: lets others have pages. */
+void dsm_coherence_yield(DsmCoherence *coherence);
+
+/*
+ * How long the thread with this id has waited for pages, since the first call
+ * for it. Sets @miss to how long one miss typically takes.
+ */
+int64_t dsm_coherence_stalled(DsmCoherence *coherence, int thread,
+                              int64_t *miss);
 
 /* The version of this node's copy of a page, or 0 if it has no valid one. */
 uint64_t dsm_coherence_version(DsmCoherence *coherence, DsmPage page);

@@ -10,6 +10,7 @@ dsm_sources = files(
   'protocol/protocol.c',
   'protocol/table.c',
   'readahead.c',
+  'stalls.c',
 )
 dsm_dependencies = [
   dependency('glib-2.0'),

@@ -33,6 +33,8 @@ typedef struct DvmCluster {
     DvmOptions options;
     /* Atomic. */
     DvmStage stage;
+    /* Atomic, on node 0: every node has all that it needs to run. */
+    bool is_built;
     /* Atomic: a node is lost, and the guest with it. */
     bool fenced;
     /* Atomic: this process is on its way out. */

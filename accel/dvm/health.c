@@ -79,9 +79,11 @@ static void set_state(DsmNode node, DvmNodeState state, const char *reason)
 static void lose(DsmNode node, const char *reason)
 {
     g_autofree char *name = dvm_node_name(node);
-    g_autofree char *text = g_strdup_printf("lost %s: %s", name, reason);
+    g_autofree char *text = node == dvm.self ? g_strdup(reason) :
+                            g_strdup_printf("lost %s: %s", name, reason);
 
-    if (dvm_is_worker() || !has_started()) {
+    /* Until then a loss is a failure to start, with no monitor to keep. */
+    if (dvm_is_worker() || !qatomic_read(&dvm.is_built)) {
         leave(EXIT_FAILURE, text);
     } else if (dvm.nodes[node].state != DVM_NODE_STATE_LOST) {
         dvm_fence_guest(text);
@@ -214,10 +216,8 @@ static void fail(void *opaque)
     if (dvm_is_worker()) {
         report(dvm.self, DSM_LINK_LOST, reason);
         leave(EXIT_FAILURE, dvm.options.is_local_peer ? NULL : reason);
-    } else if (has_started()) {
-        lose(0, reason);
     } else {
-        leave(EXIT_FAILURE, reason);
+        lose(0, reason);
     }
 }
 

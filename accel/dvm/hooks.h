@@ -61,6 +61,8 @@ typedef struct DvmHooks {
     bool (*apic_set_irq)(struct APICCommonState *apic, int vector, int trigger);
     bool (*apic_pic_intr)(struct APICCommonState *apic, int level);
     void (*apic_written)(struct APICCommonState *apic);
+    /* True if the timer has been set to expire again later instead. */
+    bool (*apic_postpone_timer)(struct APICCommonState *apic);
     /* On workers, in place of the IOAPIC and the 8259. */
     void (*ioapic_eoi)(int vector);
     int (*pic_output)(void);

@@ -30,7 +30,6 @@ void dvm_join_offer(DvmOffer *offer, bool strict)
 
 static bool connect_workers(Error **errp)
 {
-    ERRP_GUARD();
     const DvmOptions *options = &dvm.options;
     int64_t deadline = dsm_now() + options->join_timeout * DSM_SECOND;
 
@@ -46,9 +45,7 @@ static bool connect_workers(Error **errp)
 
         if (!dsm_mesh_connect(dvm.mesh, node, &dvm.nodes[node].address,
                               MAX(deadline - dsm_now(), DSM_SECOND), &error)) {
-            dvm_propagate_gerror(errp, error);
-            error_prepend(errp, "node %u: ", node);
-            return false;
+            return dvm_propagate_gerror(errp, error);
         }
     }
     return true;
@@ -153,9 +150,7 @@ static void board_done(Notifier *notifier, void *unused)
     }
     dvm_cluster_start();
     dvm_settle();
-    if (dvm_is_fenced()) {
-        exit(EXIT_FAILURE);
-    }
+    qatomic_set(&dvm.is_built, true);
     if (tcg_reason) {
         info_report("dvm: using TCG, since %s", tcg_reason);
     }

@@ -78,7 +78,7 @@ static void cpu_sleep(CPUState *cpu)
     was_last = dvm.mesh && dvm_cpu_is_local(cpu) && all_local_cpus_are_halted();
     bql_unlock();
     if (was_last) {
-        dsm_coherence_idle(dvm.coherence);
+        dsm_coherence_yield(dvm.coherence);
     }
     qemu_event_wait(kicked);
     bql_lock();

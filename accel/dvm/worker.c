@@ -38,7 +38,6 @@ static void handle_hello(const DvmMessage *message, Error **errp)
 
 static void handle_connect(const DvmMessage *message, Error **errp)
 {
-    ERRP_GUARD();
     const DvmConnect *connect = message->data;
     g_autofree char *text = g_strndup(connect->address,
                                       sizeof(connect->address));
@@ -53,9 +52,6 @@ static void handle_connect(const DvmMessage *message, Error **errp)
                                  connect->timeout_seconds * DSM_SECOND,
                                  &error)) {
         dvm_propagate_gerror(errp, error);
-    }
-    if (*errp) {
-        error_prepend(errp, "dialling node %u: ", connect->node);
     }
 }
 

@@ -220,25 +220,31 @@ static int open_userfaultfd(void)
 }
 
 /* No feature bit announces a write-protected UFFDIO_CONTINUE: try one. */
-static bool can_map_read_only(DsmPager *pager)
+static bool probe_features(DsmPager *pager, GError **error)
 {
+    struct uffdio_api api = { .api = UFFD_API, .features = FEATURES };
+    bool works = !control(pager, UFFDIO_API, &api);
     DsmMemory memory;
-    bool works;
 
-    if (!dsm_pager_attach(pager, &memory, NULL, DSM_PAGE_SIZE, NULL)) {
-        return false;
+    if (works) {
+        if (!dsm_pager_attach(pager, &memory, NULL, DSM_PAGE_SIZE, error)) {
+            return false;
+        }
+        memory.bytes[0] = 0;
+        works = !dsm_pager_restore(pager, &memory, 0, DSM_SHARED);
+        dsm_pager_detach(pager, &memory);
+        munmap(memory.view, memory.size);
     }
-    works = pwrite(memory.memfd, "", 1, 0) == 1 &&
-            !dsm_pager_restore(pager, &memory, 0, DSM_SHARED);
-    dsm_pager_detach(pager, &memory);
-    munmap(memory.view, memory.size);
+    if (!works) {
+        g_set_error(error, DSM_ERROR, ENOTSUP,
+                    "this kernel's userfaultfd lacks minor and write-protect "
+                    "faults on shared memory; use Linux 6.6 or later");
+    }
     return works;
 }
 
 bool dsm_pager_open(DsmPager *pager, GError **error)
 {
-    struct uffdio_api api = { .api = UFFD_API, .features = FEATURES };
-
     pager->fd = open_userfaultfd();
     if (pager->fd < 0) {
         int cause = errno;
@@ -250,10 +256,7 @@ bool dsm_pager_open(DsmPager *pager, GError **error)
                     "give this user read and write access to /dev/userfaultfd");
         return false;
     }
-    if (control(pager, UFFDIO_API, &api) || !can_map_read_only(pager)) {
-        g_set_error(error, DSM_ERROR, ENOTSUP,
-                    "this kernel's userfaultfd lacks minor and write-protect "
-                    "faults on shared memory; use Linux 6.6 or later");
+    if (!probe_features(pager, error)) {
         dsm_pager_close(pager);
         return false;
     }

@@ -10,6 +10,7 @@
 #define FIRST_UNIT (50 * DSM_US)
 #define RENEWAL_HEAT 4
 #define MAX_RENEWALS 24
+#define TURN_UNITS 128
 
 /*
  * In quarters of the unit. Readers hold for less than writers: a reader is
@@ -75,4 +76,9 @@ int64_t dsm_hold_renewal(DsmHoldPolicy *policy, unsigned heat, DsmState state,
     }
     /* The time to use a set of pages grows with the time to gather it. */
     return MIN(jitter(policy, policy->unit * (2 + count)), DSM_MAX_HOLD);
+}
+
+int64_t dsm_hold_turn(DsmHoldPolicy *policy)
+{
+    return MIN(jitter(policy, policy->unit * TURN_UNITS), DSM_MAX_HOLD);
 }

@@ -39,4 +39,7 @@ int64_t dsm_hold_length(DsmHoldPolicy *policy, unsigned heat, DsmState state);
 int64_t dsm_hold_renewal(DsmHoldPolicy *policy, unsigned heat, DsmState state,
                          unsigned count);
 
+/* For pages without which the other nodes cannot run at all. */
+int64_t dsm_hold_turn(DsmHoldPolicy *policy);
+
 #endif

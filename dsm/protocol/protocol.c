@@ -17,7 +17,7 @@
 /* Each node's one request puts at most one order here. */
 #define MAX_ORDERS DSM_MAX_NODES
 
-#define MAX_RECENT 32
+#define MAX_RECENT 64
 
 /* Reads of a page that ask to write it, after a read was followed by one. */
 #define MIGRATORY_READS 3
@@ -94,6 +94,7 @@ struct DsmProtocol {
     DsmHoldPolicy holds;
     Recent recent[MAX_RECENT];
     unsigned recent_count;
+    int64_t turn_end;
     unsigned contested;
     /* For how many more misses this node is patient. */
     unsigned patience;
@@ -351,10 +352,31 @@ static void note_recent(DsmProtocol *p, Activity *a)
     }
 }
 
+/*
+ * With nested paging, a walk of the guest's page tables asks to write them.
+ * They show as pages that are fought over and come back unchanged. Nodes that
+ * share them cannot run at the same time, and had better take long turns.
+ */
+static bool is_false_write(DsmProtocol *p, Activity *a, const void *data)
+{
+    return a->wanted == DSM_MODIFIED && data && a->copy->version &&
+           a->copy->heat &&
+           !memcmp(data, p->ops->bytes(p->opaque, a->page), DSM_PAGE_SIZE);
+}
+
+static void hold_for_turn(DsmProtocol *p, Copy *copy)
+{
+    if (p->turn_end <= p->now) {
+        p->turn_end = p->now + dsm_hold_turn(&p->holds);
+    }
+    copy->stamp = stamp(MAX(p->now + hold_left(p, copy), p->turn_end));
+}
+
 static void install(DsmProtocol *p, Activity *a, const void *data)
 {
     Copy *copy = a->copy;
     DsmState state = a->grant.state;
+    bool false_write = is_false_write(p, a, data);
 
     if (copy->state == DSM_SHARED) {
         p->ops->protect(p->opaque, a->page, state);
@@ -375,6 +397,9 @@ static void install(DsmProtocol *p, Activity *a, const void *data)
         copy->held = true;
         start_hold(p, copy);
         p->patience -= !!p->patience;
+        if (false_write) {
+            hold_for_turn(p, copy);
+        }
     }
 }
 
@@ -641,7 +666,7 @@ void dsm_protocol_expire(DsmProtocol *p, int64_t now)
 
 void dsm_protocol_release(DsmProtocol *p, int64_t now)
 {
-    p->now = now;
+    p->now = p->turn_end = now;
     while (p->recent_count) {
         Recent *recent = &p->recent[--p->recent_count];
         Activity *a = find_activity(p, recent->page);
@@ -684,6 +709,11 @@ DsmPageInfo dsm_protocol_query(const DsmProtocol *p, DsmPage page)
 unsigned dsm_protocol_outstanding(const DsmProtocol *p)
 {
     return p->outstanding;
+}
+
+int64_t dsm_protocol_typical_miss(const DsmProtocol *p)
+{
+    return p->holds.unit;
 }
 
 const DsmProtocolStats *dsm_protocol_stats(const DsmProtocol *p)

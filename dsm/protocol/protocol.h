@@ -99,7 +99,7 @@ bool dsm_protocol_receive(DsmProtocol *protocol, DsmNode from,
 int64_t dsm_protocol_deadline(const DsmProtocol *protocol);
 void dsm_protocol_expire(DsmProtocol *protocol, int64_t now);
 
-/* The threads that faulted have gone to sleep: ends their holds. */
+/* The threads that faulted are done, or wait for other nodes: ends holds. */
 void dsm_protocol_release(DsmProtocol *protocol, int64_t now);
 
 /* Drops all knowledge of a region that every node is giving up. */
@@ -108,6 +108,7 @@ void dsm_protocol_forget(DsmProtocol *protocol, uint32_t region);
 DsmPageInfo dsm_protocol_query(const DsmProtocol *protocol, DsmPage page);
 /* Requests of this node that are not answered yet. */
 unsigned dsm_protocol_outstanding(const DsmProtocol *protocol);
+int64_t dsm_protocol_typical_miss(const DsmProtocol *protocol);
 const DsmProtocolStats *dsm_protocol_stats(const DsmProtocol *protocol);
 size_t dsm_protocol_directory_bytes(const DsmProtocol *protocol);
 

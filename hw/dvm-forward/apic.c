@@ -69,6 +69,10 @@ static bool send_interrupt(CPUState *cpu, InterruptKind kind, uint8_t vector)
     }
     trace_dvm_forward_interrupt(cpu->cpu_index, kind, vector);
     stat64_add(&dvm_forward_stats.interrupts_sent, 1);
+    /* An IPI's handler needs what the sender wrote, and is often awaited. */
+    if (current_cpu && dvm_cpu_is_local(current_cpu)) {
+        dsm_coherence_yield(dvm.coherence);
+    }
     dvm_post(dvm_cpu_node(cpu), DVM_REQUEST(INTERRUPT, cpu, &interrupt));
     return true;
 }

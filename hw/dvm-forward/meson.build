@@ -6,4 +6,5 @@ dvm_ss.add(files(
   'memory-follow.c',
   'memory-publish.c',
   'pic.c',
+  'timer.c',
 ))
