@@ -18,7 +18,7 @@ foreach suffix, variant: dsm_variants
   if suffix == ''
     sim_library = common
     sim_runs = {
-      'sim-seeds': ['--seeds=4000'],
+      'sim-seeds': ['--seeds=5000'],
       'sim-crowd': ['--seeds=3', '--crowd'],
       'sim-explore': ['--explore=4'],
       'soak-sim-seeds': ['--seeds=100000'],

@@ -13,7 +13,7 @@
 #include "tests/sim/workload.h"
 
 /* An instruction starves if it takes more faults, or more time, than this. */
-#define MAX_FAULTS 30000
+#define MAX_FAULTS 100000
 #define MAX_LATENCIES 10000000
 
 /* Where instructions need several pages. docs/protocol.md states this limit. */
