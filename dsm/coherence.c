@@ -281,6 +281,12 @@ bool dsm_coherence_receive(DsmCoherence *c, DsmNode from, const void *data,
     valid = c->failed ||
             dsm_protocol_receive(c->protocol, from, message, page, dsm_now());
     finish(c);
+    /* A node that misses once tends to miss again at once. */
+    if (dsm_message_lane(message) == DSM_LANE_REQUEST) {
+        dsm_loop_expect(c->loop);
+    } else if (!dsm_protocol_outstanding(c->protocol)) {
+        dsm_loop_relax(c->loop);
+    }
     return valid;
 }
 

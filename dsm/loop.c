@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -15,7 +16,11 @@
 #include "dsm/loop.h"
 
 #define MAX_EVENTS 32
-#define POLL_TIME (50 * DSM_US)
+/* Longer than waking a thread on an idle core takes, there and back. */
+#define POLL_TIME (200 * DSM_US)
+/* Polling on a busy core makes answers late for at most 1/20 of the time. */
+#define BACKOFF 20
+#define MAX_BACKOFF (100 * DSM_MS)
 
 typedef struct Job {
     DsmFunc *func;
@@ -42,6 +47,7 @@ struct DsmLoop {
     struct epoll_event events[MAX_EVENTS];
     int event_count;
     int64_t poll_until;
+    int64_t core_busy_until;
 };
 
 static __thread DsmLoop *current_loop;
@@ -198,6 +204,31 @@ void dsm_loop_expect(DsmLoop *loop)
     loop->poll_until = dsm_now() + POLL_TIME;
 }
 
+void dsm_loop_relax(DsmLoop *loop)
+{
+    loop->poll_until = 0;
+}
+
+/*
+ * Polls only on a core that has nothing else to run. Yielding lets in the very
+ * thread whose answer is awaited, if it was woken here. A thread that keeps the
+ * core for longer is one that a sleeper would pre-empt, and a poller cannot.
+ */
+static bool keeps_polling(DsmLoop *loop)
+{
+    int64_t now = dsm_now(), away;
+
+    if (now >= loop->poll_until || now < loop->core_busy_until) {
+        return false;
+    }
+    sched_yield();
+    away = dsm_now() - now;
+    if (away > POLL_TIME) {
+        loop->core_busy_until = now + away + MIN(away * BACKOFF, MAX_BACKOFF);
+    }
+    return true;
+}
+
 static void run_pollers(DsmLoop *loop)
 {
     for (guint i = 0; i < loop->pollers->len; i++) {
@@ -226,12 +257,11 @@ static bool arm_pollers(DsmLoop *loop)
 
 static void wait_for_events(DsmLoop *loop)
 {
-    int64_t now = dsm_now();
     int64_t wait = 0;
     struct timespec timeout;
 
-    if (now >= loop->poll_until && arm_pollers(loop)) {
-        wait = MAX(next_deadline(loop) - now, 0);
+    if (!keeps_polling(loop) && arm_pollers(loop)) {
+        wait = MAX(next_deadline(loop) - dsm_now(), 0);
     }
     timeout.tv_sec = wait / DSM_SECOND;
     timeout.tv_nsec = wait % DSM_SECOND;

@@ -66,5 +66,7 @@ bool dsm_loop_is_current(DsmLoop *loop);
 
 /* More traffic is likely soon: poll for a while instead of sleeping. */
 void dsm_loop_expect(DsmLoop *loop);
+/* It has come, and a thread that was woken needs the core. */
+void dsm_loop_relax(DsmLoop *loop);
 
 #endif

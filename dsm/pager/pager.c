@@ -177,6 +177,8 @@ void dsm_pager_detach(DsmPager *pager, DsmMemory *memory)
 
     if (memory->view) {
         control(pager, UFFDIO_UNREGISTER, &range);
+        /* A fault may have been on its way in. */
+        control(pager, UFFDIO_WAKE, &range);
     }
     if (memory->bytes) {
         munmap(memory->bytes, memory->size);
