@@ -37,6 +37,7 @@ struct DsmCoherence {
     DsmProtocol *protocol;
     DsmReadahead readahead;
     DsmStalls stalls;
+    DsmObserver *observer;
     GPtrArray *regions;
     uint32_t next_region;
     /* The deadline that @hold_timer has, or is about to get. */
@@ -128,13 +129,22 @@ static const void *action_bytes(void *opaque, DsmPage page)
            dsm_page_index(page) * DSM_PAGE_SIZE;
 }
 
+static void announce_stores(DsmCoherence *c, DsmPage page, DsmState state)
+{
+    if (state == DSM_MODIFIED && c->ops->stores_resume) {
+        c->ops->stores_resume(region_of(c, page)->opaque, dsm_page_index(page));
+    }
+}
+
 static void action_map(void *opaque, DsmPage page, DsmState state,
                        const void *data, bool first)
 {
     DsmCoherence *c = opaque;
 
+    announce_stores(c, page, state);
     check(c, dsm_pager_map(&c->pager, &region_of(c, page)->memory,
                            dsm_page_index(page), state, data, first), "map");
+    announce_stores(c, page, state);
     dsm_stalls_end(&c->stalls, page, dsm_now());
 }
 
@@ -142,8 +152,10 @@ static void action_protect(void *opaque, DsmPage page, DsmState state)
 {
     DsmCoherence *c = opaque;
 
+    announce_stores(c, page, state);
     check(c, dsm_pager_protect(&c->pager, &region_of(c, page)->memory,
                                dsm_page_index(page), state), "protect");
+    announce_stores(c, page, state);
     if (state == DSM_MODIFIED) {
         dsm_stalls_end(&c->stalls, page, dsm_now());
     }
@@ -223,6 +235,13 @@ static void take_fault(DsmCoherence *c, const DsmFault *fault, int64_t now)
     /* Removing its region has woken the thread. */
     if (!region || c->failed) {
         return;
+    }
+    if (c->observer) {
+        DsmPageInfo info = dsm_protocol_query(c->protocol, page);
+
+        if (info.version && info.state < fault->wants) {
+            c->observer(page, fault->wants, fault->thread);
+        }
     }
     dsm_stalls_begin(&c->stalls, fault->thread, page, now);
     state = dsm_protocol_fault(c->protocol, page, fault->wants, now);
@@ -455,6 +474,13 @@ int64_t dsm_coherence_stalled(DsmCoherence *c, int thread, int64_t *miss)
 
     *miss = dsm_protocol_typical_miss(c->protocol);
     return dsm_stalls_total(&c->stalls, thread, dsm_now());
+}
+
+void dsm_coherence_observe(DsmCoherence *c, DsmObserver *observer)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&c->lock);
+
+    c->observer = observer;
 }
 
 uint64_t dsm_coherence_version(DsmCoherence *c, DsmPage page)

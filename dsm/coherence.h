@@ -42,6 +42,11 @@ typedef struct DsmRegionConfig {
 typedef struct DsmCoherenceOps {
     /* A page is unmapped, and another node is about to write it. */
     void (*page_lost)(void *region_opaque, uint64_t index);
+    /*
+     * Just before a page becomes writable, and again just after: stores that
+     * were held up are taking place. May be NULL.
+     */
+    void (*stores_resume)(void *region_opaque, uint64_t index);
     /* This node can no longer keep its memory coherent, and has gone silent. */
     void (*failed)(void *opaque, const char *reason);
 } DsmCoherenceOps;
@@ -103,6 +108,15 @@ void dsm_coherence_yield(DsmCoherence *coherence);
  */
 int64_t dsm_coherence_stalled(DsmCoherence *coherence, int thread,
                               int64_t *miss);
+
+/*
+ * Has @observer told of each fault on a page that this node has had before and
+ * must ask for, while the thread still waits; NULL ends that. It is called as
+ * DsmCoherenceOps are, and on the loop's thread.
+ */
+typedef void DsmObserver(DsmPage page, DsmState wants, int thread);
+
+void dsm_coherence_observe(DsmCoherence *coherence, DsmObserver *observer);
 
 /* The version of this node's copy of a page, or 0 if it has no valid one. */
 uint64_t dsm_coherence_version(DsmCoherence *coherence, DsmPage page);

@@ -104,6 +104,7 @@ static void coherence_failed(void *opaque, const char *reason)
 
 static const DsmCoherenceOps coherence_ops = {
     .page_lost = dvm_ram_page_lost,
+    .stores_resume = dvm_ram_stores_resume,
     .failed = coherence_failed,
 };
 

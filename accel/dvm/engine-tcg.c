@@ -9,6 +9,7 @@
 #include "accel/tcg/cpu-ops.h"
 #include "exec/exec-all.h"
 #include "exec/translation-block.h"
+#include "hw/boards.h"
 #include "qemu/lockable.h"
 #include "accel/dvm/clock.h"
 #include "accel/dvm/engine.h"
@@ -33,6 +34,21 @@ static struct {
     unsigned count;
 } stale;
 
+/*
+ * TCG invalidates code before it stores to it. If the store then waits for its
+ * page, another vCPU has ample time to translate the old bytes. So until a
+ * vCPU's block has ended, no translation from a page that it may be storing to
+ * is kept.
+ */
+typedef struct Stores {
+    QemuMutex lock;
+    /* The pages' ram_addr_t, or NULL. Atomic. */
+    GArray *pages;
+} Stores;
+
+/* For each vCPU; NULL if this node has no two that could race. */
+static Stores *stores;
+
 typedef struct Atomic {
     vaddr address;
     int size;
@@ -45,14 +61,73 @@ static __thread Atomic atomic;
 static TCGCPUOps tcg_ops;
 static void (*x86_exec_enter)(CPUState *cpu);
 
+static void begin_store(CPUState *cpu, uintptr_t ram_addr)
+{
+    Stores *own = &stores[cpu->cpu_index];
+    ram_addr_t page = ram_addr & TARGET_PAGE_MASK;
+
+    WITH_QEMU_LOCK_GUARD(&own->lock) {
+        GArray *pages = own->pages ?: g_array_new(false, false, sizeof(page));
+
+        qatomic_set(&own->pages, g_array_append_val(pages, page));
+    }
+    cpu_exit(cpu);
+}
+
+/* Other than this one. One that is asleep may have a list, but no store. */
+static bool is_in_a_block(CPUState *cpu)
+{
+    return cpu != current_cpu && dvm_cpu_is_local(cpu) &&
+           qatomic_read(&cpu->running);
+}
+
+bool dvm_tcg_stores_resume(ram_addr_t ram_addr)
+{
+    CPUState *cpu;
+
+    if (!qatomic_load_acquire(&stores)) {
+        return false;
+    }
+    for (unsigned i = 0; (cpu = dvm_cpu_by_index(i)); i++) {
+        if (is_in_a_block(cpu)) {
+            begin_store(cpu, ram_addr);
+        }
+    }
+    return true;
+}
+
+static bool is_being_stored_to(ram_addr_t page)
+{
+    CPUState *cpu;
+
+    for (unsigned i = 0; stores && (cpu = dvm_cpu_by_index(i)); i++) {
+        Stores *other = &stores[i];
+
+        if (is_in_a_block(cpu) && qatomic_read(&other->pages)) {
+            QEMU_LOCK_GUARD(&other->lock);
+
+            for (guint j = 0; other->pages && j < other->pages->len; j++) {
+                if (g_array_index(other->pages, ram_addr_t, j) == page) {
+                    return true;
+                }
+            }
+        }
+    }
+    return false;
+}
+
 static void mark_code(tb_page_addr_t ram_addr)
 {
     DvmBlock *block = ram_addr == -1 ? NULL : dvm_block_by_ram_addr(ram_addr);
 
-    if (block) {
-        set_bit_atomic((ram_addr - block->ram_addr) / DSM_PAGE_SIZE,
-                       block->code);
-        smp_mb__after_rmw();
+    if (!block) {
+        return;
+    }
+    set_bit_atomic((ram_addr - block->ram_addr) / DSM_PAGE_SIZE, block->code);
+    smp_mb__after_rmw();
+    if (is_being_stored_to(ram_addr & TARGET_PAGE_MASK)) {
+        /* This vCPU is kicked too, so it tries again instead of running it. */
+        dvm_tcg_invalidate(ram_addr & TARGET_PAGE_MASK);
     }
 }
 
@@ -103,8 +178,21 @@ static void invalidate_stale_pages(void)
     qatomic_sub(&stale.count, pages->len);
 }
 
+/* The vCPU is between blocks, so it has no store under way. */
+static void end_stores(CPUState *cpu)
+{
+    Stores *own = stores ? &stores[cpu->cpu_index] : NULL;
+
+    if (own && qatomic_read(&own->pages)) {
+        QEMU_LOCK_GUARD(&own->lock);
+
+        g_array_unref(qatomic_xchg(&own->pages, NULL));
+    }
+}
+
 static void exec_enter(CPUState *cpu)
 {
+    end_stores(cpu);
     if (qatomic_read(&stale.count)) {
         invalidate_stale_pages();
     }
@@ -145,6 +233,24 @@ static void atomic_end(CPUState *cpu)
     dsm_coherence_unpin(dvm.coherence, &atomic.pins);
 }
 
+static void watch_stores(void)
+{
+    Stores *all = g_new0(Stores, current_machine->smp.max_cpus);
+    unsigned local = 0;
+    CPUState *cpu;
+
+    DVM_FOREACH_LOCAL_CPU(cpu) {
+        qemu_mutex_init(&all[cpu->cpu_index].lock);
+        local++;
+    }
+    if (local < 2) {
+        g_free(all);
+        return;
+    }
+    qatomic_store_release(&stores, all);
+    dvm_hooks.tcg_storing_code = begin_store;
+}
+
 void dvm_tcg_start(void)
 {
     /* Nanoseconds, so that the hosts' own TSC rates do not matter. */
@@ -163,6 +269,7 @@ void dvm_tcg_start(void)
     x86_exec_enter = tcg_ops.cpu_exec_enter;
     tcg_ops.cpu_exec_enter = exec_enter;
     cc->tcg_ops = &tcg_ops;
+    watch_stores();
 
     dvm_hooks.tcg_translating = translating;
     dvm_hooks.tcg_atomic_exit = atomic_exit;

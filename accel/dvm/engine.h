@@ -30,6 +30,11 @@ void dvm_tcg_start(void);
  * block that was translated from it before. Does not block. Any thread.
  */
 void dvm_tcg_invalidate(ram_addr_t ram_addr);
+/*
+ * vCPUs may be about to finish stores to that page. Returns true if code from
+ * it could have been translated while they waited. Any engine and thread.
+ */
+bool dvm_tcg_stores_resume(ram_addr_t ram_addr);
 
 /* engine-kvm.c */
 

@@ -70,6 +70,8 @@ typedef struct DvmHooks {
 
     /* TCG holds the locks of @tb's pages, and is about to read their code. */
     void (*tcg_translating)(TranslationBlock *tb);
+    /* TCG is about to invalidate the code at @ram_addr, and store there. */
+    void (*tcg_storing_code)(CPUState *cpu, uintptr_t ram_addr);
     /* An atomic access has to be done again with the other vCPUs stopped. */
     void (*tcg_atomic_exit)(CPUState *cpu, vaddr addr, int size, int mmu_idx);
     /* Around that second attempt. The first may raise a guest exception. */

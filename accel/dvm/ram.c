@@ -53,16 +53,30 @@ bool dvm_ram_is_shared(const struct iovec *iov, int count)
     return false;
 }
 
-void dvm_ram_page_lost(void *opaque, uint64_t index)
+static void drop_code(DvmBlock *block, uint64_t index)
 {
-    DvmBlock *block = opaque;
-
-    trace_dvm_ram_page_lost(block->id, index * DSM_PAGE_SIZE);
     /* Pairs with the barrier between marking a page and reading its code. */
     smp_mb();
     if (test_bit(index, block->code)) {
         clear_bit_atomic(index, block->code);
         dvm_tcg_invalidate(block->ram_addr + index * DSM_PAGE_SIZE);
+    }
+}
+
+void dvm_ram_page_lost(void *opaque, uint64_t index)
+{
+    DvmBlock *block = opaque;
+
+    trace_dvm_ram_page_lost(block->id, index * DSM_PAGE_SIZE);
+    drop_code(block, index);
+}
+
+void dvm_ram_stores_resume(void *opaque, uint64_t index)
+{
+    DvmBlock *block = opaque;
+
+    if (dvm_tcg_stores_resume(block->ram_addr + index * DSM_PAGE_SIZE)) {
+        drop_code(block, index);
     }
 }
 

@@ -41,7 +41,8 @@ bool dvm_ram_is_shared(const struct iovec *iov, int count);
 /* dirty-log.c: marks RAM that is being added as dirty. */
 void dvm_ram_set_dirty(ram_addr_t start, ram_addr_t length);
 
-/* DsmCoherenceOps.page_lost. */
+/* For DsmCoherenceOps. */
 void dvm_ram_page_lost(void *block, uint64_t index);
+void dvm_ram_stores_resume(void *block, uint64_t index);
 
 #endif

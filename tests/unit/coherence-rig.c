@@ -70,7 +70,9 @@ static DsmAddress address_of(DsmNode id)
 /* Fails only if this host cannot trap faults. */
 static bool start_node(Node *node, DsmNode id, GError **error)
 {
-    static const DsmCoherenceOps ops = { page_lost, failed };
+    static const DsmCoherenceOps ops = {
+        .page_lost = page_lost, .failed = failed
+    };
     static const DsmMeshOps mesh_ops = {
         receive, link_changed, joined, NULL, read_clock
     };

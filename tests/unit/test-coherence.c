@@ -348,14 +348,27 @@ static void test_read_ahead(void)
     g_assert_cmpuint(stats_of(&nodes[1]).pages_received, ==, PAGES);
 }
 
+typedef struct Offer {
+    DsmMessage message;
+    char data[DSM_PAGE_SIZE];
+    size_t size;
+    bool taken;
+} Offer;
+
+static void receive_offer(void *opaque)
+{
+    Offer *offer = opaque;
+
+    offer->taken = dsm_coherence_receive(nodes[0].coherence, 1, offer,
+                                         offer->size);
+}
+
 static bool offer(DsmMessage message, size_t size)
 {
-    struct {
-        DsmMessage message;
-        char data[DSM_PAGE_SIZE];
-    } all = { message };
+    Offer made = { .message = message, .size = size };
 
-    return dsm_coherence_receive(nodes[0].coherence, 1, &all, size);
+    dsm_loop_call(nodes[0].loop, receive_offer, &made);
+    return made.taken;
 }
 
 static void test_malformed_messages(void)

@@ -7,6 +7,7 @@
 #include "lib/tiny.h"
 
 #define STUB_SIZE 16
+#define PATCH_ROUNDS 24
 #define MOV_EAX 0xb8
 #define RET 0xc3
 
@@ -66,16 +67,31 @@ static void spin_until_patched(uintptr_t writer)
 }
 
 /*
- * The page is taken away while it is translated, run and written. One stub in
- * it never changes: stock TCG can miss writes to a page if one thread drops its
- * last translation just as another makes the first.
+ * As Linux patches itself. The store waits for its page, which the writer's
+ * neighbour can still read and translate.
  */
-static void patch_own_stub(uintptr_t constant)
+static void run_until_patched(uintptr_t round)
 {
-    uintptr_t own = constant + (1 + this_cpu()->index) * STUB_SIZE;
+    if (this_cpu()->index == round % cpu_count) {
+        wait_until(load(&spinning) == cpu_count - 1);
+        writeb(stub + 1, round + 1);
+        store(&spinning, 0);
+        return;
+    }
+    check_stub(round);
+    fetch_add(&spinning, 1);
+    while (load(&spinning)) {
+        call(stub);
+    }
+    check_stub(round + 1);
+}
+
+/* The page is taken away while it is translated, run and written. */
+static void patch_own_stub(uintptr_t page)
+{
+    uintptr_t own = page + this_cpu()->index * STUB_SIZE;
     uint32_t value = rdtsc();
 
-    check_equal(call(constant), 0);
     write_stub(own, value);
     check_equal(call(own), value);
 }
@@ -92,7 +108,12 @@ void guest_main(void)
         run_on_all(spin_until_patched, n);
     }
 
+    topic("while the others run it");
+    write_stub(stub, 0);
+    for (int round = 0; round < PATCH_ROUNDS; round++) {
+        run_on_all(run_until_patched, round);
+    }
+
     topic("all CPUs in one page");
-    write_stub((uintptr_t)pages, 0);
     contend(patch_own_stub, (uintptr_t)pages);
 }
