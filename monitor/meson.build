@@ -2,6 +2,8 @@
 
 dvm_ss.add(files(
   'commands.c',
+  'hot-pages.c',
+  'sampler.c',
   'stats.c',
   'status.c',
-))
+), capstone)

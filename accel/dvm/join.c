@@ -17,6 +17,10 @@
 #include "accel/dvm/placement.h"
 #include "accel/dvm/vcpu.h"
 
+/* More than a jumbo frame. */
+#define ECHO_SIZE 10000
+#define ECHO_TIME (15 * DSM_SECOND)
+
 /* Why "auto" chose TCG. It is told last, so that an error stands alone. */
 static char *tcg_reason;
 
@@ -26,6 +30,24 @@ void dvm_join_offer(DvmOffer *offer, bool strict)
 
     *offer = (DvmOffer) { .cpu_limit = dvm.options.cpu_limit };
     pstrcpy(offer->kvm_obstacle, sizeof(offer->kvm_obstacle), obstacle ?: "");
+}
+
+/* A handshake's small packets pass where full ones are silently dropped. */
+static bool check_paths(Error **errp)
+{
+    typedef uint8_t Echo[ECHO_SIZE];
+    g_autofree Echo *echoes = g_new0(Echo, dvm.node_count);
+    Error *error = NULL;
+
+    if (!dvm_call_all(DVM_REQUEST(ECHO, NULL, &echoes[0]), echoes, sizeof(Echo),
+                      ECHO_TIME, &error)) {
+        error_setg(errp, "%s to a large message; check that no switch on the "
+                   "way has a smaller MTU than the hosts",
+                   error_get_pretty(error));
+        error_free(error);
+        return false;
+    }
+    return true;
 }
 
 static bool connect_workers(Error **errp)
@@ -48,7 +70,7 @@ static bool connect_workers(Error **errp)
             return dvm_propagate_gerror(errp, error);
         }
     }
-    return true;
+    return check_paths(errp);
 }
 
 static bool introduce(DsmNode caller, DsmNode callee, Error **errp)

@@ -1,6 +1,7 @@
 /*
  * How workers join. Node 0 leads, and waits for each step's answer:
  *
+ *   ECHO       do pages fit through the network?
  *   HELLO      what can you lend?
  *   CONNECT    dial that other worker
  *   ENGINE     start this engine, for this topology

@@ -18,6 +18,7 @@ typedef enum DvmMessageType {
     DVM_MSG_REPLY,
     DVM_MSG_ERROR,
     /* join.h */
+    DVM_MSG_ECHO,
     DVM_MSG_HELLO,
     DVM_MSG_CONNECT,
     DVM_MSG_ENGINE,
@@ -52,6 +53,8 @@ typedef enum DvmMessageType {
     DVM_MSG_HALT,
     /* monitor/ */
     DVM_MSG_STATUS,
+    DVM_MSG_START_SAMPLING,
+    DVM_MSG_STOP_SAMPLING,
     DVM_MSG__MAX,
 } DvmMessageType;
 

@@ -22,6 +22,11 @@ static bool lends_cpus(void)
     return dvm.options.cpu_limit;
 }
 
+static void handle_echo(const DvmMessage *message, Error **errp)
+{
+    g_byte_array_append(message->reply, message->data, message->size);
+}
+
 static void handle_hello(const DvmMessage *message, Error **errp)
 {
     const DvmHello *hello = message->data;
@@ -118,6 +123,8 @@ static void handle_cpus(const DvmMessage *message, Error **errp)
 }
 
 static const DvmHandler join_handlers[] = {
+    DVM_HANDLER(ECHO, handle_echo, DVM_ON_LOOP, DVM_FROM_NODE0,
+                .stage = DVM_STAGE_JOINING, .item_size = 1, .answers = true),
     DVM_HANDLER(HELLO, handle_hello, DVM_ON_MAIN, DVM_FROM_NODE0,
                 .stage = DVM_STAGE_JOINING, .size = sizeof(DvmHello),
                 .answers = true),

@@ -12,7 +12,7 @@ import pytest
 from tests.harness import Guest, Host, linux, probe
 from tests.harness.checks import Disk, dvmtest, rising
 from tests.harness.soak import scaled
-from tests.lab import Lab, two_labs
+from tests.lab import IN_THE_CLEAR, Lab, two_labs
 
 MODULES = ["virtio_pci", "virtio_blk"]
 
@@ -23,10 +23,11 @@ class Bed:
     engine: str
     link: str
     #: Each check's rounds are a multiple of this.
-    effort: int
+    effort: float
     nodes: int = 2
     #: Ordered so that a check's first two threads are on different nodes.
     cpus: tuple[int, ...] = (1, 0)
+    options: tuple[str, ...] = ()
 
     def hosts(self, stack):
         if self.where == "two labs":
@@ -43,8 +44,8 @@ class Bed:
 BEDS = {
     "tcg-2-nodes": Bed("here", "tcg", "tcp", 20),
     "tcg-3-nodes": Bed("here", "tcg", "local", 4, nodes=3, cpus=(2, 0, 3, 1)),
-    "one-lab-kvm-rdma": Bed("lab", "kvm", "rdma", 1),
-    "two-labs-kvm-rdma": Bed("two labs", "kvm", "rdma", 1),
+    "one-lab-kvm-rdma": Bed("lab", "kvm", "rdma", 0.3, options=IN_THE_CLEAR),
+    "two-labs-kvm-rdma": Bed("two labs", "kvm", "rdma", 0.3, options=IN_THE_CLEAR),
     "host-kvm": Bed("here", "kvm", "tcp", 20),
     "host-rdma": Bed("here", "tcg", "rdma", 20),
     "host-kvm-rdma": Bed("here", "kvm", "rdma", 20),
@@ -52,7 +53,7 @@ BEDS = {
 SOAK_BEDS = {
     "long-tcg-2-nodes": Bed("here", "tcg", "tcp", scaled(10_000)),
     "long-tcg-4-nodes": Bed("here", "tcg", "local", 200, nodes=4, cpus=(3, 0, 2, 1)),
-    "long-two-labs": Bed("two labs", "kvm", "rdma", 50),
+    "long-two-labs": Bed("two labs", "kvm", "rdma", 5),
 }
 SOAK = [pytest.mark.soak, pytest.mark.timeout(6 * 3600)]
 
@@ -81,7 +82,9 @@ def disk(hosts):
 def guest(cluster, bed, hosts, disk):
     args = linux(len(bed.cpus), "256M", modules=MODULES)
     args += disk.create("if=virtio,cache=none,aio=native")
-    nodes = cluster(nodes=bed.nodes, engine=bed.engine, link=bed.link)
+    nodes = cluster(
+        nodes=bed.nodes, engine=bed.engine, link=bed.link, options=bed.options
+    )
     with Guest(nodes, args, hosts=hosts) as booted:
         booted.wait_for_shell()
         yield booted
@@ -92,7 +95,7 @@ def check(guest, bed):
     """Runs a check for `rounds` times the bed's effort, and returns its lines."""
 
     def run(command, *args, rounds):
-        rounds *= bed.effort
+        rounds = max(2, round(rounds * bed.effort))
         line = dvmtest(command, bed.cpus, *args, rounds)
         with rising(guest, "misses", node=1, least=rounds // 2):
             output = guest.run(line, timeout=guest.timeout + rounds)

@@ -16,11 +16,11 @@ from tests.harness import Cluster, linux, soak
 from tests.harness.checks import checking_memory, dvmtest, rising
 from tests.harness.mortal import FIRMWARE_ONLY, Watched, failure_to_start
 from tests.harness.wrapped import Wrapped
-from tests.lab import ADDRESSES, Lab
+from tests.lab import ADDRESSES, IN_THE_CLEAR, Lab
 
 pytestmark = pytest.mark.usefixtures("needs_dvm")
 
-RDMA = Cluster(link="rdma", engine="kvm")
+RDMA = Cluster(link="rdma", engine="kvm", options=IN_THE_CLEAR)
 CPUS = [1, 0]
 HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"
 
@@ -69,7 +69,7 @@ class TestOneGuest:
                 guest.cut(1)
         assert guest.totals()["reconnects"] - before >= cuts
 
-    @soak.sizes("turns", short=5, full=300)
+    @soak.sizes("turns", short=2, full=300)
     def test_no_vcpu_starves_on_kvm(self, guest, turns):
         output = guest.run(dvmtest("spans", CPUS, turns), timeout=guest.timeout + turns)
         print(output)

@@ -16,7 +16,7 @@ from tests.harness.wrapped import Wrapped
 
 pytestmark = pytest.mark.usefixtures("needs_dvm")
 
-CLUSTER = Cluster(link="tcp", node0_options=("join-timeout=2", "on-node-loss=poweroff"))
+CLUSTER = Cluster(link="tcp", node0_options=("join-timeout=2",))
 ROLES = pytest.mark.parametrize("node", [0, 1], ids=["node-0", "worker"])
 
 

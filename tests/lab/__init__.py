@@ -31,6 +31,9 @@ from tests.harness import (
 
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
 
+#: A lab emulates the cipher's instructions, which triples the time that Linux takes.
+IN_THE_CLEAR = ("encrypt=off",)
+
 MODULES = (
     *("virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "overlay"),
     *("kvm_amd", "crc32_generic", "dummy", "rdma_rxe", "rdma_ucm", "ib_uverbs"),

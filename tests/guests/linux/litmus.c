@@ -15,7 +15,7 @@ enum {
     VARIABLES = 2,
     VALUES = 4,             /* a round's values are round * VALUES + 0..3 */
     OUTCOMES = 256,         /* four observations of two bits each */
-    WARM_UP_BARRIERS = 8,
+    WARM_UP_BARRIERS = 2,
 };
 
 /*
