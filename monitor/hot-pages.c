@@ -12,6 +12,7 @@
 #include "qapi/error.h"
 #include "qapi/qapi-commands-dvm.h"
 #include "qemu/coroutine.h"
+#include "qemu/main-loop.h"
 #include "qemu/module.h"
 #include "qobject/qdict.h"
 #include "accel/dvm/ram.h"
@@ -21,6 +22,8 @@
 #define DEFAULT_COUNT 10
 #define DEFAULT_MS 1000
 #define MAX_MS 60000
+
+static bool sampling;
 
 static char *disassemble(const DvmSite *site)
 {
@@ -135,6 +138,7 @@ static DvmHotPageList *collect(unsigned count)
             add_sample(pages, node, (DvmPageSample *)bytes->data + i);
         }
     }
+    sampling = false;
     sorted = g_list_sort(g_hash_table_get_values(pages), hottest_first);
     for (GList *link = sorted; link; link = link->next) {
         if (count) {
@@ -147,37 +151,40 @@ static DvmHotPageList *collect(unsigned count)
     return result;
 }
 
+/* Returns false, with no error, where nothing can be contended. */
+static bool begin(int64_t count, int64_t duration, Error **errp)
+{
+    if (count < 1 || count > DVM_MAX_HOT_PAGES) {
+        error_setg(errp, "count must be from 1 to %d", DVM_MAX_HOT_PAGES);
+        return false;
+    }
+    if (duration < 1 || duration > MAX_MS) {
+        error_setg(errp, "duration must be from 1 to %d ms", MAX_MS);
+        return false;
+    }
+    if (sampling) {
+        error_setg(errp, "another monitor is sampling; try again afterwards");
+        return false;
+    }
+    if (!dvm_check_monitor(errp) || !dvm.mesh) {
+        return false;
+    }
+    sampling = true;
+    dvm_sampler_start();
+    return true;
+}
+
 DvmHotPageList * coroutine_fn
 qmp_query_dvm_hot_pages(bool has_count, int64_t count, bool has_duration,
                         int64_t duration, Error **errp)
 {
-    static bool sampling;
-    DvmHotPageList *result;
-
     count = has_count ? count : DEFAULT_COUNT;
     duration = has_duration ? duration : DEFAULT_MS;
-    if (count < 1 || count > DVM_MAX_HOT_PAGES) {
-        error_setg(errp, "count must be from 1 to %d", DVM_MAX_HOT_PAGES);
+    if (!begin(count, duration, errp)) {
         return NULL;
     }
-    if (duration < 1 || duration > MAX_MS) {
-        error_setg(errp, "duration must be from 1 to %d ms", MAX_MS);
-        return NULL;
-    }
-    if (sampling) {
-        error_setg(errp, "another monitor is sampling; try again afterwards");
-        return NULL;
-    }
-    if (!dvm_check_monitor(errp) || !dvm.mesh) {
-        return NULL;
-    }
-
-    sampling = true;
-    dvm_sampler_start();
     qemu_co_sleep_ns(QEMU_CLOCK_REALTIME, duration * SCALE_MS);
-    result = collect(count);
-    sampling = false;
-    return result;
+    return collect(count);
 }
 
 static void print_page(Monitor *mon, const DvmHotPage *page)
@@ -200,18 +207,54 @@ static void print_page(Monitor *mon, const DvmHotPage *page)
     }
 }
 
-static void coroutine_fn hmp_hot_pages(Monitor *mon, const QDict *qdict)
+static void print_pages(Monitor *mon, DvmHotPageList *pages)
 {
-    Error *error = NULL;
-    g_autoptr(DvmHotPageList) pages = qmp_query_dvm_hot_pages(
-        true, qdict_get_try_int(qdict, "count", DEFAULT_COUNT),
-        true, qdict_get_try_int(qdict, "duration", DEFAULT_MS), &error);
-
-    if (!hmp_handle_error(mon, error) && !pages) {
+    if (!pages) {
         monitor_printf(mon, "No page was contended.\n");
     }
     for (DvmHotPageList *l = pages; l; l = l->next) {
         print_page(mon, l->value);
+    }
+    qapi_free_DvmHotPageList(pages);
+}
+
+typedef struct Request {
+    Monitor *mon;
+    int64_t count;
+    int64_t duration;
+} Request;
+
+static void coroutine_fn answer_later(void *opaque)
+{
+    g_autofree Request *request = opaque;
+
+    qemu_co_sleep_ns(QEMU_CLOCK_REALTIME, request->duration * SCALE_MS);
+    print_pages(request->mon, collect(request->count));
+    monitor_resume(request->mon);
+}
+
+static void hmp_hot_pages(Monitor *mon, const QDict *qdict)
+{
+    Request request = {
+        .mon = mon,
+        .count = qdict_get_try_int(qdict, "count", DEFAULT_COUNT),
+        .duration = qdict_get_try_int(qdict, "duration", DEFAULT_MS),
+    };
+    Error *error = NULL;
+
+    if (!begin(request.count, request.duration, &error)) {
+        if (!hmp_handle_error(mon, error)) {
+            print_pages(mon, NULL);
+        }
+    } else if (!monitor_suspend(mon)) {
+        qemu_coroutine_enter(qemu_coroutine_create(
+            answer_later, g_memdup2(&request, sizeof(request))));
+    } else {
+        /* human-monitor-command cannot wait; at least let the vCPUs run. */
+        bql_unlock();
+        g_usleep(request.duration * 1000);
+        bql_lock();
+        print_pages(mon, collect(request.count));
     }
 }
 
