@@ -37,7 +37,7 @@ check-c: all
 
 check-functional: all
 	$(NINJA) dvm-tests
-	$(PYTHON) -m pytest -m 'not soak'
+	$(PYTHON) -m pytest -m 'not soak' -v -n 2 --dist loadfile
 
 soak: setup
 	$(NINJA) dvm-tests

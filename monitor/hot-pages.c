@@ -174,7 +174,7 @@ static bool begin(int64_t count, int64_t duration, Error **errp)
     return true;
 }
 
-DvmHotPageList * coroutine_fn
+coroutine_fn DvmHotPageList *
 qmp_query_dvm_hot_pages(bool has_count, int64_t count, bool has_duration,
                         int64_t duration, Error **errp)
 {

@@ -21,7 +21,7 @@ done
 status=0
 if [ ${#c[@]} -gt 0 ]; then
     printf '%s\n' "${c[@]}" | xargs -P "$(nproc)" -n 8 \
-        perl build/qemu-source/scripts/checkpatch.pl --no-tree -q --terse -f ||
+        perl build/source/scripts/checkpatch.pl --no-tree -q --terse -f ||
         status=1
 fi
 if [ ${#python[@]} -gt 0 ]; then

@@ -46,7 +46,10 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "shape",
+    [pytest.param(s, marks=pytest.mark.soak if s == "16" else ()) for s in SHAPES],
+)
 def test_shape(cluster, shape):
     placement, mib, options, args = SHAPES[shape]
     slices = [cpus for cpus in placement if cpus]

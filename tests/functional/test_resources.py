@@ -16,7 +16,8 @@ from tests.harness.wrapped import Wrapped
 
 pytestmark = pytest.mark.usefixtures("needs_dvm")
 
-CLUSTER = Cluster(link="tcp", node0_options=("join-timeout=2",))
+# Display memory is shared only when the firmware maps it, and then a failure is a loss.
+CLUSTER = Cluster(link="tcp", node0_options=("join-timeout=2", "on-node-loss=poweroff"))
 ROLES = pytest.mark.parametrize("node", [0, 1], ids=["node-0", "worker"])
 
 
