@@ -10,36 +10,53 @@
 #ifndef DSM_PROTOCOL_HOLD_H
 #define DSM_PROTOCOL_HOLD_H
 
-#include "dsm/types.h"
+#include "dsm/protocol/copy.h"
 
-#define DSM_MAX_HEAT 7
-#define DSM_MAX_HOLD (500 * DSM_MS)
+#define DSM_MAX_RECENT_HOLDS 64
 
-typedef struct DsmHoldPolicy {
+/* A hold that may still be running. */
+typedef struct DsmRecentHold {
+    DsmPage page;
+    DsmCopy *copy;
+    unsigned renewals;
+} DsmRecentHold;
+
+typedef struct DsmHolds {
     /* The running median of a miss. Holds are multiples of it. */
     int64_t unit;
     uint64_t random;
-} DsmHoldPolicy;
+    DsmRecentHold recent[DSM_MAX_RECENT_HOLDS];
+    unsigned recent_count;
+    int64_t turn_end;
+    unsigned contested;
+    /* For how many more misses this node is patient. */
+    unsigned patience;
+} DsmHolds;
 
-void dsm_hold_init(DsmHoldPolicy *policy, uint64_t seed);
+void dsm_holds_init(DsmHolds *holds, uint64_t seed);
 
 /* A miss took @latency, and no other node held it back. */
-void dsm_hold_observe(DsmHoldPolicy *policy, int64_t latency);
+void dsm_holds_observe(DsmHolds *holds, int64_t latency);
 
-/* The new heat of a page that is wanted again, @absence after it was taken. */
-unsigned dsm_hold_heat(const DsmHoldPolicy *policy, unsigned heat,
-                       int64_t absence);
+/* @copy has been given up, or made read-only; and later, is wanted again. */
+void dsm_hold_note_loss(DsmCopy *copy, int64_t now);
+void dsm_hold_note_fault(const DsmHolds *holds, DsmCopy *copy, int64_t now);
 
-int64_t dsm_hold_length(DsmHoldPolicy *policy, unsigned heat, DsmState state);
+/* A fault has brought @page, from another node if @missed. */
+void dsm_hold_start(DsmHolds *holds, DsmPage page, DsmCopy *copy, bool missed,
+                    int64_t now);
+/* Stretches that hold: the other nodes cannot run at all without the page. */
+void dsm_hold_for_turn(DsmHolds *holds, DsmCopy *copy, int64_t now);
+int64_t dsm_hold_left(const DsmCopy *copy, int64_t now);
 
 /*
- * The least that is left of a hold once @count other misses have ended during
- * it; 0 if it is to run out as it is.
+ * Another node has waited out a hold. Returns true if this node is patient, and
+ * so should restart the hold if it waits for a higher page.
  */
-int64_t dsm_hold_renewal(DsmHoldPolicy *policy, unsigned heat, DsmState state,
-                         unsigned count);
+bool dsm_holds_note_expiry(DsmHolds *holds);
+void dsm_hold_restart(DsmHolds *holds, DsmCopy *copy, int64_t now);
 
-/* For pages without which the other nodes cannot run at all. */
-int64_t dsm_hold_turn(DsmHoldPolicy *policy);
+/* Ends one recent hold, and names its page. Returns false if none is left. */
+bool dsm_holds_end_one(DsmHolds *holds, DsmPage *page);
 
 #endif

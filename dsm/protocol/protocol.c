@@ -17,37 +17,13 @@
 /* Each node's one request puts at most one order here. */
 #define MAX_ORDERS DSM_MAX_NODES
 
-#define MAX_RECENT 64
-
 /* Reads of a page that ask to write it, after a read was followed by one. */
 #define MIGRATORY_READS 3
-
-/* After so many holds that others waited out, a node is patient for a while. */
-#define PATIENCE_PERIOD 512
-#define PATIENT_MISSES 32
-/* However fast the link, it outlasts the waking of a thread on another core. */
-#define MIN_PATIENT_HOLD (200 * DSM_US)
-
-typedef struct __attribute__((packed, aligned(4))) Copy {
-    uint64_t version:DSM_VERSION_BITS;
-    uint64_t state:2;
-    uint64_t keeper:1;
-    uint64_t heat:3;
-    /* @stamp is the end of a hold, and not the time of the last loss. */
-    uint64_t held:1;
-    /* The copy came from a read fault, and has not been written since. */
-    uint64_t was_read:1;
-    uint64_t migratory:2;
-    /* Microseconds. It wraps, which at worst misjudges one hold. */
-    uint32_t stamp;
-} Copy;
-
-G_STATIC_ASSERT(sizeof(Copy) == 12);
 
 /* What exists only while a page is asked for, pinned, or has orders waiting. */
 typedef struct Activity {
     DsmPage page;
-    Copy *copy;
+    DsmCopy *copy;
 
     /* The request that is out, or DSM_INVALID. */
     DsmState asked;
@@ -70,13 +46,6 @@ typedef struct Activity {
     int64_t hold_end;
 } Activity;
 
-/* A hold that may still be running. */
-typedef struct Recent {
-    DsmPage page;
-    Copy *copy;
-    unsigned renewals;
-} Recent;
-
 struct DsmProtocol {
     DsmNode self;
     const DsmProtocolOps *ops;
@@ -91,23 +60,12 @@ struct DsmProtocol {
     GArray *loopback;
     unsigned outstanding;
 
-    DsmHoldPolicy holds;
-    Recent recent[MAX_RECENT];
-    unsigned recent_count;
-    int64_t turn_end;
-    unsigned contested;
-    /* For how many more misses this node is patient. */
-    unsigned patience;
+    DsmHolds holds;
     DsmProtocolStats stats;
 };
 
 static const uint8_t zero_page[DSM_PAGE_SIZE]
     __attribute__((aligned(DSM_PAGE_SIZE)));
-
-static uint32_t stamp(int64_t time)
-{
-    return time / DSM_US;
-}
 
 static void send_message(void *opaque, DsmNode to, const DsmMessage *message)
 {
@@ -169,7 +127,7 @@ static void request(DsmProtocol *p, Activity *a, DsmState state)
     send_message(p, p->ops->home(p->opaque, a->page), &message);
 }
 
-static void lower(DsmProtocol *p, DsmPage page, Copy *copy, DsmState state)
+static void lower(DsmProtocol *p, DsmPage page, DsmCopy *copy, DsmState state)
 {
     if (copy->state <= state) {
         return;
@@ -182,12 +140,11 @@ static void lower(DsmProtocol *p, DsmPage page, Copy *copy, DsmState state)
         copy->keeper = false;
     }
     copy->state = state;
-    copy->held = false;
     copy->was_read = false;
-    copy->stamp = stamp(p->now);
+    dsm_hold_note_loss(copy, p->now);
 }
 
-static void obey(DsmProtocol *p, Copy *copy, const DsmMessage *order)
+static void obey(DsmProtocol *p, DsmCopy *copy, const DsmMessage *order)
 {
     DsmMessage answer = *order;
     const void *data = NULL;
@@ -210,20 +167,13 @@ static void obey(DsmProtocol *p, Copy *copy, const DsmMessage *order)
     p->ops->send(p->opaque, order->requester, &answer, data);
 }
 
-static bool has_version(const Copy *copy, const DsmMessage *order)
+static bool has_version(const DsmCopy *copy, const DsmMessage *order)
 {
     return copy->state != DSM_INVALID && copy->version == order->version;
 }
 
-static int64_t hold_left(const DsmProtocol *p, const Copy *copy)
-{
-    int64_t left = (uint32_t)(copy->stamp - stamp(p->now)) * DSM_US;
-
-    return copy->held && left <= DSM_MAX_HOLD ? left : 0;
-}
-
 /* When @order may be obeyed: now, at the end of a hold, or DSM_NEVER. */
-static int64_t order_due(DsmProtocol *p, const Copy *copy, unsigned pins,
+static int64_t order_due(DsmProtocol *p, const DsmCopy *copy, unsigned pins,
                          const DsmMessage *order)
 {
     if (!has_version(copy, order) || (pins && copy->state == DSM_MODIFIED)) {
@@ -232,7 +182,7 @@ static int64_t order_due(DsmProtocol *p, const Copy *copy, unsigned pins,
     if (order->state == DSM_SHARED && copy->state == DSM_SHARED) {
         return p->now;
     }
-    return p->now + hold_left(p, copy);
+    return p->now + dsm_hold_left(copy, p->now);
 }
 
 /* Does all that can be done for a page now. May free @a. */
@@ -261,7 +211,7 @@ static void advance(DsmProtocol *p, Activity *a)
 static bool receive_order(DsmProtocol *p, const DsmMessage *order)
 {
     Activity *a = find_activity(p, order->page);
-    Copy *copy = a ? a->copy : dsm_table_get(&p->copies, order->page);
+    DsmCopy *copy = a ? a->copy : dsm_table_get(&p->copies, order->page);
     DsmMessage *waiting;
 
     if (has_version(copy, order)
@@ -303,52 +253,8 @@ static void count_grant(DsmProtocol *p, const Activity *a)
         p->stats.misses++;
         p->stats.miss_latency[MIN(bucket, DSM_LATENCY_BUCKETS - 1)]++;
         if (!a->waited) {
-            dsm_hold_observe(&p->holds, latency);
+            dsm_holds_observe(&p->holds, latency);
         }
-    }
-}
-
-static void start_hold(DsmProtocol *p, Copy *copy)
-{
-    unsigned heat = p->patience ? DSM_MAX_HEAT : copy->heat;
-    int64_t length = dsm_hold_length(&p->holds, heat, copy->state);
-
-    if (p->patience) {
-        length = MAX(length, MIN_PATIENT_HOLD);
-    }
-    copy->stamp = stamp(p->now + length);
-}
-
-/*
- * A miss has ended, so its thread is still gathering pages, and has had no use
- * yet of those that it holds. Two nodes that each wait for the other end no
- * miss: one's hold runs out, and the other then keeps all that it has.
- */
-static void renew_holds(DsmProtocol *p)
-{
-    unsigned kept = 0;
-
-    for (unsigned i = 0; i < p->recent_count; i++) {
-        Recent recent = p->recent[i];
-        Copy *copy = recent.copy;
-        int64_t left = hold_left(p, copy);
-
-        if (left) {
-            int64_t length = dsm_hold_renewal(&p->holds, copy->heat,
-                                              copy->state, ++recent.renewals);
-
-            copy->stamp = stamp(p->now + MAX(left, length));
-            p->recent[kept++] = recent;
-        }
-    }
-    p->recent_count = kept;
-}
-
-static void note_recent(DsmProtocol *p, Activity *a)
-{
-    renew_holds(p);
-    if (p->recent_count < MAX_RECENT) {
-        p->recent[p->recent_count++] = (Recent) { a->page, a->copy };
     }
 }
 
@@ -364,17 +270,9 @@ static bool is_false_write(DsmProtocol *p, Activity *a, const void *data)
            !memcmp(data, p->ops->bytes(p->opaque, a->page), DSM_PAGE_SIZE);
 }
 
-static void hold_for_turn(DsmProtocol *p, Copy *copy)
-{
-    if (p->turn_end <= p->now) {
-        p->turn_end = p->now + dsm_hold_turn(&p->holds);
-    }
-    copy->stamp = stamp(MAX(p->now + hold_left(p, copy), p->turn_end));
-}
-
 static void install(DsmProtocol *p, Activity *a, const void *data)
 {
-    Copy *copy = a->copy;
+    DsmCopy *copy = a->copy;
     DsmState state = a->grant.state;
     bool false_write = is_false_write(p, a, data);
 
@@ -391,14 +289,9 @@ static void install(DsmProtocol *p, Activity *a, const void *data)
     copy->was_read = state == DSM_SHARED && a->wanted;
     copy->held = false;
     if (a->wanted && a->wanted <= state) {
-        if (a->remote) {
-            note_recent(p, a);
-        }
-        copy->held = true;
-        start_hold(p, copy);
-        p->patience -= !!p->patience;
+        dsm_hold_start(&p->holds, a->page, copy, a->remote, p->now);
         if (false_write) {
-            hold_for_turn(p, copy);
+            dsm_hold_for_turn(&p->holds, copy, p->now);
         }
     }
 }
@@ -423,7 +316,7 @@ static void complete(DsmProtocol *p, Activity *a, const void *data)
 
 static bool grant_fits(const Activity *a, const DsmMessage *grant)
 {
-    const Copy *copy = a->copy;
+    const DsmCopy *copy = a->copy;
     uint64_t source = grant->version - (grant->state == DSM_MODIFIED);
 
     if (a->granted || grant->state < a->asked || grant->acks < a->acks ||
@@ -524,14 +417,12 @@ bool dsm_protocol_receive(DsmProtocol *p, DsmNode from,
 }
 
 /* Learns from a fault, and returns the state that is worth asking for. */
-static DsmState learn(DsmProtocol *p, Copy *copy, DsmState state)
+static DsmState learn(DsmProtocol *p, DsmCopy *copy, DsmState state)
 {
     if (copy->was_read) {
         copy->migratory = MIGRATORY_READS;
-    } else if (copy->version && !copy->held) {
-        int64_t absence = (uint32_t)(stamp(p->now) - copy->stamp) * DSM_US;
-
-        copy->heat = dsm_hold_heat(&p->holds, copy->heat, absence);
+    } else {
+        dsm_hold_note_fault(&p->holds, copy, p->now);
     }
     if (state == DSM_SHARED && copy->migratory) {
         copy->migratory--;
@@ -560,7 +451,7 @@ static void want(DsmProtocol *p, Activity *a, DsmState state)
 DsmState dsm_protocol_fault(DsmProtocol *p, DsmPage page, DsmState state,
                             int64_t now)
 {
-    const Copy *copy = dsm_table_get(&p->copies, page);
+    const DsmCopy *copy = dsm_table_get(&p->copies, page);
 
     if (copy->state >= state) {
         return copy->state;
@@ -575,7 +466,7 @@ DsmState dsm_protocol_fault(DsmProtocol *p, DsmPage page, DsmState state,
 void dsm_protocol_prefetch(DsmProtocol *p, DsmPage page, DsmState state,
                            int64_t now)
 {
-    const Copy *copy = dsm_table_get(&p->copies, page);
+    const DsmCopy *copy = dsm_table_get(&p->copies, page);
 
     if (copy->state >= state || copy->heat || find_activity(p, page)) {
         return;
@@ -644,10 +535,8 @@ static gboolean is_wanted_above(void *key, void *value, void *held)
  */
 static bool renews_hold(DsmProtocol *p, Activity *a)
 {
-    if (!p->patience && ++p->contested % PATIENCE_PERIOD == 0) {
-        p->patience = PATIENT_MISSES;
-    }
-    return p->patience && g_hash_table_find(p->activities, is_wanted_above, a);
+    return dsm_holds_note_expiry(&p->holds) &&
+           g_hash_table_find(p->activities, is_wanted_above, a);
 }
 
 void dsm_protocol_expire(DsmProtocol *p, int64_t now)
@@ -657,8 +546,8 @@ void dsm_protocol_expire(DsmProtocol *p, int64_t now)
     p->now = now;
     while ((a = first_hold_to_end(p)) && a->hold_end <= now) {
         /* The hold may have been renewed since it was last looked at. */
-        if (!hold_left(p, a->copy) && renews_hold(p, a)) {
-            start_hold(p, a->copy);
+        if (!dsm_hold_left(a->copy, now) && renews_hold(p, a)) {
+            dsm_hold_restart(&p->holds, a->copy, now);
         }
         advance(p, a);
     }
@@ -666,12 +555,12 @@ void dsm_protocol_expire(DsmProtocol *p, int64_t now)
 
 void dsm_protocol_release(DsmProtocol *p, int64_t now)
 {
-    p->now = p->turn_end = now;
-    while (p->recent_count) {
-        Recent *recent = &p->recent[--p->recent_count];
-        Activity *a = find_activity(p, recent->page);
+    DsmPage page;
 
-        recent->copy->held = false;
+    p->now = now;
+    while (dsm_holds_end_one(&p->holds, &page)) {
+        Activity *a = find_activity(p, page);
+
         if (a) {
             advance(p, a);
         }
@@ -691,14 +580,15 @@ void dsm_protocol_forget(DsmProtocol *p, uint32_t region)
             g_hash_table_iter_remove(&iter);
         }
     }
-    p->recent_count = 0;
+    /* Some may point into the table. */
+    p->holds.recent_count = 0;
     dsm_table_forget(&p->copies, region, NULL, NULL);
     dsm_directory_forget(&p->directory, region);
 }
 
 DsmPageInfo dsm_protocol_query(const DsmProtocol *p, DsmPage page)
 {
-    const Copy *copy = dsm_table_peek(&p->copies, page);
+    const DsmCopy *copy = dsm_table_peek(&p->copies, page);
 
     if (!copy) {
         return (DsmPageInfo) { DSM_INVALID };
@@ -737,10 +627,10 @@ DsmProtocol *dsm_protocol_new(DsmNode self, uint64_t seed,
     dsm_directory_init(&p->directory);
     p->directory.send = send_message;
     p->directory.opaque = p;
-    dsm_table_init(&p->copies, sizeof(Copy));
+    dsm_table_init(&p->copies, sizeof(DsmCopy));
     p->activities = g_hash_table_new_full(NULL, NULL, NULL, free_activity);
     p->loopback = g_array_new(false, false, sizeof(DsmMessage));
-    dsm_hold_init(&p->holds, seed);
+    dsm_holds_init(&p->holds, seed);
     return p;
 }
 

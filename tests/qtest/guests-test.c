@@ -28,6 +28,7 @@ static const Shape shapes[] = {
     { "1+1+1", NULL, { .workers = 2, .cpus = 3 } },
     { "2+1+1+1", " smp ipi atomics memory-map code tsc ",
       { .workers = 3, .cpus = 5 } },
+    { "16x1", " smp ", { .workers = 15, .cpus = 16 } },
     { "1+3", " smp ipi pic ", { .workers = 1, .options = ",cpu-limit=1" } },
     { "0+2", " smp timer pic io memory-map smm reset ",
       { .workers = 1, .cpus = 2, .options = ",cpu-limit=0" } },

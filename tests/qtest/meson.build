@@ -10,21 +10,23 @@
 
 qtest_folder = meson.project_source_root() / 'tests/qtest'
 qtest_binary = meson.project_build_root() / 'qemu-system-x86_64'
-qtest_includes = [include_directories('../../../tests/qtest'), tiny_includes]
+# This tree is a symbolic link, so no relative path leads to QEMU's.
+qtest_cflags = ['-iquote', qtest_folder]
 
 # QEMU's own build of libqtest comes later than our subdir().
 qtest_harness = static_library(
   'dvm-qtest', 'cluster.c', 'process.c', genh,
   qtest_folder / 'libqtest.c', qtest_folder / 'libqmp.c',
-  c_args: '-DDVM_QEMU_BINARY="@0@"'.format(qtest_binary),
-  include_directories: qtest_includes,
+  c_args: qtest_cflags + ['-DDVM_QEMU_BINARY="@0@"'.format(qtest_binary)],
+  include_directories: tiny_includes,
   dependencies: qemuutil,
   build_by_default: false)
 
 foreach name : ['bad-input', 'gdbstub', 'guests', 'join', 'monitor',
                 'permissions', 'refusals']
   program = executable(name + '-test', name + '-test.c', genh,
-                       include_directories: qtest_includes,
+                       c_args: qtest_cflags,
+                       include_directories: tiny_includes,
                        link_with: qtest_harness,
                        dependencies: qemuutil,
                        build_by_default: false)

@@ -48,10 +48,10 @@ void inspect_page(DsmProtocol *p, DsmPage page, GByteArray *state)
     DsmTable *entries = &p->directory.entries;
     const Activity *activity = find_activity(p, page);
     bool active = activity;
-    Copy copy;
+    DsmCopy copy;
 
     memcpy(&copy, dsm_table_get(&p->copies, page), sizeof(copy));
-    copy.stamp = copy.stamp == stamp(INSPECT_NOW);
+    copy.stamp = copy.stamp == INSPECT_NOW / DSM_US;
     append(state, &copy, sizeof(copy));
     append(state, dsm_table_get(entries, page), entries->entry_size);
     append(state, &active, sizeof(active));
@@ -72,6 +72,6 @@ void inspect_end_hold(DsmProtocol *p, DsmPage page)
     Activity *activity = find_activity(p, page);
 
     activity->hold_end = INSPECT_NOW;
-    activity->copy->stamp = stamp(INSPECT_NOW);
+    activity->copy->stamp = INSPECT_NOW / DSM_US;
     dsm_protocol_expire(p, INSPECT_NOW);
 }

@@ -82,8 +82,8 @@ sim_mutants = {
     'seeds': 'is never served', 'explore': 'is never served',
   },
   'holds-not-renewed': {
-    'file': 'protocol/protocol.c',
-    'old': 'p->patience = PATIENT_MISSES;',
+    'file': 'protocol/hold.c',
+    'old': 'holds->patience = PATIENT_MISSES;',
     'new': '',
     'crowd': 'starves',
   },
