@@ -13,7 +13,8 @@
 #define MAX_HEAT 7
 #define RENEWAL_HEAT 4
 #define MAX_RENEWALS 24
-#define TURN_UNITS 128
+#define MIN_TURN_UNITS 8
+#define MAX_TURN_UNITS 128
 
 /* After so many holds that others waited out, a node is patient for a while. */
 #define PATIENCE_PERIOD 512
@@ -49,7 +50,9 @@ static int64_t jitter(DsmHolds *holds, int64_t length)
 
 void dsm_holds_init(DsmHolds *holds, uint64_t seed)
 {
-    *holds = (DsmHolds) { .unit = FIRST_UNIT, .random = seed };
+    *holds = (DsmHolds) {
+        .unit = FIRST_UNIT, .random = seed, .turn_units = MAX_TURN_UNITS
+    };
 }
 
 void dsm_holds_observe(DsmHolds *holds, int64_t latency)
@@ -150,11 +153,26 @@ void dsm_hold_start(DsmHolds *holds, DsmPage page, DsmCopy *copy, bool missed,
     holds->patience -= !!holds->patience;
 }
 
+void dsm_holds_note_wait(DsmHolds *holds, int64_t since, int64_t now)
+{
+    int64_t half = holds->unit * holds->turn_units / 2;
+
+    if (!holds->turn_end || holds->turn_end > now) {
+        return;
+    }
+    /* A node that spent its turn waiting has only made others wait. */
+    holds->turn_units = since < holds->turn_end - half ?
+                        MAX(holds->turn_units / 4, MIN_TURN_UNITS) :
+                        MIN(holds->turn_units * 2, MAX_TURN_UNITS);
+    holds->turn_end = 0;
+}
+
 void dsm_hold_for_turn(DsmHolds *holds, DsmCopy *copy, int64_t now)
 {
     if (holds->turn_end <= now) {
-        holds->turn_end = now + MIN(jitter(holds, holds->unit * TURN_UNITS),
-                                    MAX_HOLD);
+        int64_t length = jitter(holds, holds->unit * holds->turn_units);
+
+        holds->turn_end = now + MIN(length, MAX_HOLD);
     }
     hold_at_least(copy, holds->turn_end - now, now);
 }

@@ -28,6 +28,7 @@ typedef struct DsmHolds {
     DsmRecentHold recent[DSM_MAX_RECENT_HOLDS];
     unsigned recent_count;
     int64_t turn_end;
+    unsigned turn_units;
     unsigned contested;
     /* For how many more misses this node is patient. */
     unsigned patience;
@@ -37,6 +38,8 @@ void dsm_holds_init(DsmHolds *holds, uint64_t seed);
 
 /* A miss took @latency, and no other node held it back. */
 void dsm_holds_observe(DsmHolds *holds, int64_t latency);
+/* A thread has waited for another node from @since until @now. */
+void dsm_holds_note_wait(DsmHolds *holds, int64_t since, int64_t now);
 
 /* @copy has been given up, or made read-only; and later, is wanted again. */
 void dsm_hold_note_loss(DsmCopy *copy, int64_t now);

@@ -289,6 +289,9 @@ static void install(DsmProtocol *p, Activity *a, const void *data)
     copy->was_read = state == DSM_SHARED && a->wanted;
     copy->held = false;
     if (a->wanted && a->wanted <= state) {
+        if (a->remote) {
+            dsm_holds_note_wait(&p->holds, a->wanted_since, p->now);
+        }
         dsm_hold_start(&p->holds, a->page, copy, a->remote, p->now);
         if (false_write) {
             dsm_hold_for_turn(&p->holds, copy, p->now);
